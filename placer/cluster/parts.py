@@ -14,7 +14,7 @@ from placer.core.units import Bandwidth, Duration, Size
 # The values that a machine's fields of these names may have. Architectures are oldest first.
 ARCHITECTURES = ("pascal", "volta", "turing", "ampere", "ada", "hopper", "blackwell", "cdna")
 CPU_VENDORS = ("amd", "intel", "arm", "power")
-P2P_LEVELS = ("PIX", "PXB", "PHB", "SYS")
+P2P_LEVELS = ("NVL", "PIX", "PXB", "PHB", "SYS")
 TIMED_OPS = (
     *("all_reduce", "all_gather", "reduce_scatter", "all_to_all"),
     *("broadcast", "reduce", "gather", "scatter", "send"),

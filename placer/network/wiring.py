@@ -153,6 +153,8 @@ class Wiring:
     def _has_p2p(self, one: int, other: int, as_a_pair: bool) -> bool:
         """NCCL uses P2P only among PCIe switches, except for a group of two on an AMD CPU."""
         machine = self.machine
+        if machine.p2p_level == "NVL":
+            return False
         if machine.p2p_level:
             farthest = Distance[machine.p2p_level]
         elif as_a_pair and machine.cpu_vendor == "amd":

@@ -211,7 +211,7 @@ def _bridge_part(machine: Machine, bridge: Bridge) -> _Part:
 def _pcie_name(machine: Machine) -> str:
     if machine.device_type == "cpu":
         return "shared memory"
-    if not machine.p2p:
+    if not machine.p2p or machine.p2p_level == "NVL":
         return "PCIe without P2P"
     return f"PCIe with P2P up to {machine.p2p_level}" if machine.p2p_level else "PCIe"
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 Device = int | str  # a GPU's index or a NIC's name
 
+_NODES_OF_AN_EPYC = 4  # at most
+
 
 class Distance(IntEnum):
     """The highest thing that traffic between two devices crosses, by nvidia-smi's names."""
@@ -47,10 +49,18 @@ def usual_sockets(numa: Sequence[int | None]) -> list[int | None]:
     """Each GPU's socket, where only its NUMA node is known.
 
     A server has one socket or two. Its firmware may split each into several nodes, which are
-    numbered socket by socket.
+    numbered socket by socket. GPUs are counted along the bus, so the second socket's come after the
+    first's. Four nodes in any other order are those of one EPYC.
+
+    >>> usual_sockets([0, 1, 2, 3]), usual_sockets([3, 2, 1, 0]), usual_sockets([3, 1, 7, 5])
+    ([0, 0, 1, 1], [0, 0, 0, 0], [0, 0, 1, 1])
     """
-    highest = max((node for node in numa if node is not None), default=0)
+    known = [node for node in numa if node is not None]
+    highest = max(known, default=0)
     nodes_per_socket = highest // 2 + 1
+    halves = [node // nodes_per_socket for node in known]
+    if highest in (2, 3) and halves != sorted(halves):
+        nodes_per_socket = _NODES_OF_AN_EPYC
     return [None if node is None else node // nodes_per_socket for node in numa]
 
 

@@ -22,11 +22,13 @@ _LINE = re.compile(
 
 
 def recognises(text: str) -> bool:
-    """By its first lines. A lone word could be anything, and `key: 4` is YAML."""
+    """By its first lines. `key: 4` is YAML, and a lone word such as `Killed` names no host."""
     first_lines = [line for _, line in _lines(text[:4096])][:2]
     if any(re.match(rf"(?i){_NAME}(?::[0-9]+$|\s+slots\s*=)", line) for line in first_lines):
         return True
-    return len(first_lines) == 2 and all(re.fullmatch(f"(?i){_NAME}", each) for each in first_lines)
+    if not first_lines or not all(re.fullmatch(f"(?i){_NAME}", each) for each in first_lines):
+        return False
+    return len(first_lines) == 2 or bool(re.search(r"[0-9-]|^localhost$|\..+\.", first_lines[0]))
 
 
 def read(text: str, options: ReadOptions) -> Source:

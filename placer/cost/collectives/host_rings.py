@@ -157,6 +157,8 @@ class _Host:
     def _relay(self, source: int, target: int) -> int | None:
         """The member with the fastest NVLinks to both. A GPU outside the group never relays."""
         wiring = self._wiring
+        if wiring.machine.p2p_level == "NVL":
+            return None
         rates = {
             gpu: min(wiring.bandwidth(source, gpu), wiring.bandwidth(gpu, target))
             for gpu in self._gpus

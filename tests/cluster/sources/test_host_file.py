@@ -53,3 +53,8 @@ def test_no_other_host_of_a_topology_is_used(free, tmp_path):
 def test_refusals(free, text, message):
     with pytest.raises(InputError, match=message):
         free(text)
+
+
+@pytest.mark.parametrize("name", ["n01", "gpu-box", "atlas.site.org", "localhost", "192.0.2.1"])
+def test_one_bare_name_is_a_whole_host(free, name):
+    assert free(f"# ours\n{name}\n") == [(name, tuple(range(8)))]

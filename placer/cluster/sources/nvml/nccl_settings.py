@@ -17,7 +17,7 @@ SYSTEM_FILE = "/etc/nccl.conf"
 # What is left of P2P over PCIe at each value of NCCL_P2P_LEVEL. At LOC, NVLink goes too.
 _P2P_AT_LEVEL = {
     "LOC": P2p(works=False),
-    "NVL": P2p(works=False),
+    "NVL": P2p(works=False, level="NVL"),  # which also rules out relays over NVLink
     "NVB": P2p(works=False),
     "C2C": P2p(works=False),
     "PIX": P2p(works=True, level="PIX"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from placer import Cluster
+from placer import Cluster, place
 from placer.cluster.assumptions import Topic
 from tests.support import simulated_nvml as sim
 
@@ -30,7 +30,8 @@ def probe(monkeypatch, tmp_path):
         ("NCCL_P2P_DISABLE", "0x1", False, None, False),
         ("NCCL_P2P_LEVEL", "LOC", False, None, False),
         ("NCCL_P2P_LEVEL", "0", False, None, False),
-        ("NCCL_P2P_LEVEL", "NVL", False, None, True),
+        ("NCCL_P2P_LEVEL", "NVL", False, "NVL", True),
+        ("NCCL_P2P_LEVEL", "NVB", False, None, True),
         ("NCCL_P2P_LEVEL", "1", True, "PIX", True),
         ("NCCL_P2P_LEVEL", "PHB", True, "PHB", True),
         ("NCCL_P2P_LEVEL", "5", True, "SYS", True),
@@ -58,6 +59,15 @@ def test_what_nccl_ignores_changes_nothing(probe, name, value):
     machine, said = probe(sim.nvswitch_box("NVIDIA H200", 18), **{name: value})
     assert machine.p2p and machine.nvswitch and machine.nvls and len(machine.nics) == 8
     assert not said
+
+
+def test_at_nvl_no_gpu_relays(probe, monkeypatch):
+    """GPUs 3 and 4 of the cube mesh have no NVLink between them, and GPU 0 has one to each."""
+    program = {"mesh": {"dp": 3}, "ops": [{"op": "all_reduce", "group": "dp", "bytes": "1GB"}]}
+    probe(sim.cube_mesh(), NCCL_P2P_LEVEL="NVB")
+    relayed = place(program, "local", devices="0,3,4").cost.seconds
+    monkeypatch.setenv("NCCL_P2P_LEVEL", "NVL")
+    assert place(program, "local", devices="0,3,4").cost.seconds > 2 * relayed
 
 
 def test_a_level_gives_no_p2p_to_cards_that_lack_it(probe):

@@ -205,6 +205,15 @@ def test_a_switch_may_hold_all_the_gpus_of_a_socket_or_a_machine():
     assert wiring(read(text)) == [("switch", (0, 1)), ("socket", (0, 1)), ("socket", (2,))]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "sockets"),
+    [((3, 2, 1, 0), 0), ((2, 0, 3, 1), 0), ((0, 1, 2, 3), 2), ((1, 0, 3, 2), 2)],
+)
+def test_four_numa_nodes_out_of_bus_order_are_one_socket(nodes, sockets):
+    machine = read(table(4, "SYS", numa=nodes.__getitem__))
+    assert sum(map(machine.is_socket, machine.bridges)) == sockets
+
+
 def test_eight_numa_nodes_are_two_sockets():
     text = table(8, "SYS", numa=lambda gpu: (3, 2, 1, 0, 7, 6, 5, 4)[gpu])
     assert wiring(read(text)) == [("socket", (0, 1, 2, 3)), ("socket", (4, 5, 6, 7))]

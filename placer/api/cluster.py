@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from io import StringIO
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
@@ -40,8 +41,8 @@ class Cluster(cluster.Cluster, frozen=True, kw_only=True):
         """Read and merge the specs, and limit the result to the devices that a job may use.
 
         A spec is `local` (the default), `slurm`, `ray`, a built-in machine's name, a file, a
-        folder, `-`, a Cluster, or a dict with the keys of cluster.json. The keywords are the
-        command line's options.
+        folder, `-`, a file's text, a Cluster, or a dict with the keys of cluster.json. The keywords
+        are the command line's options.
 
         >>> cluster = Cluster.load("dgx-a100", hosts="n[1-2]", devices="0-3")
         >>> [(host.name, host.free) for host in cluster.hosts]
@@ -65,3 +66,13 @@ class Cluster(cluster.Cluster, frozen=True, kw_only=True):
         from placer.cluster.graph import build_graph
 
         return build_graph(self)
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        """A notebook shows what `placer cluster --show` prints."""
+        from rich.console import Console
+
+        from placer.report.cluster_outline import outline
+
+        text = StringIO()
+        Console(file=text, force_jupyter=False, color_system=None).print(outline(self))
+        printer.text(text.getvalue().rstrip())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from placer import placement, planner, program
@@ -91,6 +92,7 @@ def place(
     strategy: str = "auto",
     effort: str = "normal",
     contiguous: bool = False,
+    ranks_per_host: int | None = None,
     keep: placement.Placement | Mapping | FilePath | None = None,
     seed: int = 0,
     on_progress: OnProgress | None = None,
@@ -106,9 +108,10 @@ def place(
     >>> [placement.ranks[rank].device for rank in (0, 4)]
     [0, 1]
     """
-    planned = planner.place(
-        Program.load(program),
-        loaded_cluster(cluster, cluster_options),
+    job, site = Program.load(program), loaded_cluster(cluster, cluster_options)
+    plan_on = partial(
+        planner.place,
+        job,
         strategy=strategy,
         effort=effort,
         contiguous=contiguous,
@@ -116,16 +119,22 @@ def place(
         seed=seed,
         on_progress=on_progress,
     )
-    return public_placement(planned)
+    if ranks_per_host is None:
+        return public_placement(plan_on(site))
+    from placer.even_hosts import place_evenly
+
+    return public_placement(place_evenly(job, site, ranks_per_host, plan_on))
 
 
 def evaluate(
     program: program.Program | FilePath | dict[str, Any],
     cluster: Spec | Sequence[Spec],
-    mapping: Mapping | FilePath,
+    mapping: placement.Placement | Mapping | FilePath,
     **cluster_options: Any,
 ) -> Placement:
     """Score any mapping, such as a saved one or a user's own. Constraints are not checked."""
+    if isinstance(mapping, placement.Placement):
+        mapping = mapping.mapping
     scored = planner.evaluate(
         Program.load(program), loaded_cluster(cluster, cluster_options), mapping
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from placer import program
 from placer.cost.lowering import traffic_of
@@ -21,8 +21,10 @@ class Program(program.Program, frozen=True, kw_only=True):
     """A job's traffic. Its fields are the keys of program.json."""
 
     @classmethod
-    def from_model(cls, config: FilePath, **options: object) -> Self:
+    def from_model(cls, config: FilePath | dict[str, Any], **options: object) -> Self:
         """What `placer model CONFIG` writes. The options are its flags, with underscores.
+
+        `config` may also be a dict, such as `model.config.to_dict()` of transformers.
 
         >>> Program.from_model("examples/llama-70b.json", tp=8, dp=4, sharding="fsdp").mesh
         {'dp': 4, 'tp': 8}
@@ -53,6 +55,10 @@ class Program(program.Program, frozen=True, kw_only=True):
         columns = (column.tolist() for column in traffic_of(self).edges)
         graph.add_weighted_edges_from(zip(*columns, strict=True))
         return graph
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        """A notebook shows program.json, which leaves out every default."""
+        printer.text(self.to_json().decode().rstrip())
 
 
 def program_of(targets: Task | Iterable[Task], *, trial: bool = False) -> Program:

@@ -32,7 +32,7 @@ def place_together(
     """Give each named program its own devices, with the least sum of the jobs' slowdowns.
 
     `running` jobs hold their devices and load their links. The other keywords are those of
-    `placer.place`, but for `keep` and `on_progress`.
+    `placer.place`, but for `keep`, `ranks_per_host` and `on_progress`.
 
     >>> pair = {"mesh": {"tp": 2}, "ops": [{"op": "all_reduce", "group": "tp", "bytes": "1GB"}]}
     >>> plans = place_together({"a": pair, "b": pair}, "pcie-bridged-8", devices="1-5")

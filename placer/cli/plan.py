@@ -25,6 +25,10 @@ Running = Annotated[
     Option(metavar="PROGRAM=MAPPING", help="A running job, which holds devices and loads links."),
 ]
 
+RanksPerHost = Annotated[
+    int | None, Option(metavar="N", help="Put exactly so many ranks on each host that is used.")
+]
+
 
 @options.with_cluster_options
 def map_(
@@ -34,6 +38,7 @@ def map_(
     strategy: options.StrategyOption = options.Strategy.AUTO,
     effort: options.EffortOption = options.Effort.NORMAL,
     contiguous: options.Contiguous = False,
+    ranks_per_host: RanksPerHost = None,
     keep: options.Keep = None,
     running: Running = None,
     seed: options.Seed = 0,
@@ -42,9 +47,11 @@ def map_(
     """Find a device for each rank, and write the mapping as JSON."""
     search = {"strategy": strategy, "effort": effort, "contiguous": contiguous, "seed": seed}
     if len(programs) == 1 and not running:
-        _map_one(programs[0], cluster or [], output, keep, search | cluster_options)
-    elif keep:
-        raise InputError("--keep is for one job alone; plan that job by itself")
+        keywords = {**search, "ranks_per_host": ranks_per_host, **cluster_options}
+        _map_one(programs[0], cluster or [], output, keep, keywords)
+    elif keep or ranks_per_host is not None:
+        option = "--keep" if keep else "--ranks-per-host"
+        raise InputError(f"{option} is for one job alone; plan that job by itself")
     else:
         _map_several(programs, cluster or [], output, running or [], search | cluster_options)
 

@@ -107,10 +107,13 @@ def _why_nothing_fits(request: Request, sites: Sequence[Site]) -> str:
     fixes = "a shorter --seq-len or a narrower --dtype"
     if request.is_serving and request.batch > 1:
         fixes = f"a lower --concurrency, {fixes}"
+    if not request.is_serving:
+        fixes += ". That is for training: to serve the model, give --framework vllm"
+    sizes = f"tp {layout.tp}, cp {layout.cp}, pp {layout.pp}, dp {layout.dp}, ep {layout.ep}"
     return (
-        f"no layout fits {len(pool)} GPUs of {_in_gib(pool.memory)}: the leanest "
-        f"(tp {layout.tp}, pp {layout.pp}, dp {layout.dp}, ep {layout.ep}) needs {_in_gib(need)} "
-        f"on each, so {_in_gib(nearest.missing)} on each is missing; add GPUs, or use {fixes}"
+        f"no layout fits {len(pool)} GPUs of {_in_gib(pool.memory)}: the leanest ({sizes}) needs "
+        f"{_in_gib(need)} on each, so {_in_gib(nearest.missing)} on each is missing; add GPUs, or "
+        f"use {fixes}"
     )
 
 

@@ -80,6 +80,8 @@ def _with_devices(cluster: Cluster, host: Host, count: int) -> Host:
 
 
 def _expand(listing: str | Sequence[str]) -> list[str]:
+    if isinstance(listing, int):
+        raise InputError(f"{listing} is a number; name the hosts, as in n[1-{listing}]")
     return hostlist.expand(listing if isinstance(listing, str) else ",".join(listing))
 
 

@@ -86,6 +86,8 @@ def read_spec(spec: Spec, options: ReadOptions) -> list[Source]:
             return [Source(from_document(spec), "the cluster")]
     if spec == "-":
         return _read_file(spec, options)
+    if isinstance(spec, str) and "\n" in spec.strip() and not os.path.lexists(spec):
+        return _read_content(spec, "the text", options)
     if isinstance(spec, str) and re.fullmatch(r"[\w-]*", spec):
         source = _read_name(spec, options)
         if source:
@@ -119,6 +121,11 @@ def _read_file(path: FilePath, options: ReadOptions) -> list[Source]:
     name = "standard input" if path == "-" else str(path)
     with located(name):
         text = read_text(path)
+    return _read_content(text, name, options)
+
+
+def _read_content(text: str, name: str, options: ReadOptions) -> list[Source]:
+    with located(name):
         sources = _read_log(text, name, options) if _is_log(text) else [_read_text(text, options)]
     return [source.named(name) for source in sources]
 

@@ -82,7 +82,6 @@ def _ranks_per_pod(request: Request) -> int:
     if len(request.hosts[fewest]) != count:
         raise InputError(
             f"a job's pods all ask for the same number of GPUs, and {most} has {count} ranks and "
-            f"{fewest} has {len(request.hosts[fewest])}; plan again with as many GPUs on each "
-            "node, by --exclude or --devices"
+            f"{fewest} has {len(request.hosts[fewest])}; plan again with --ranks-per-host N"
         )
     return count

@@ -21,6 +21,7 @@ from placer.program.sources.model.layers import Attention, Layer, Matrix
 _MAX_LAYERS = 10_000
 _MAX_PARAMETERS = 10**15
 _FIX = "write the model's real figures"
+_UNSAVED = "the config"  # in messages, where it is no file
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,11 @@ class Architecture:
     cache_dtype: str = ""  # where the checkpoint quantizes the cache of keys and values
 
     @classmethod
-    def load(cls, config: files.FilePath) -> Architecture:
-        """From a config.json, a model's folder, or a model's name in the Hugging Face cache."""
-        path = config_file(config)
-        with located(path):
-            document = files.parse_json(files.read_text(path))
+    def load(cls, config: files.FilePath | dict[str, Any]) -> Architecture:
+        """From a config.json or its keys, a model's folder, or a name in the Hugging Face cache."""
+        path = None if isinstance(config, dict) else config_file(config)
+        with located(path or _UNSAVED):
+            document = config if path is None else files.parse_json(files.read_text(path))
             model = cls.of_keys(document)
         quantization = _quantization(Config.of_text_model(document), path)
         return model._quantized(quantization) if quantization else model
@@ -151,17 +152,17 @@ def _usual_attention(layers: list[Layer]) -> Attention:
     return next((each for each in attentions if not each.state), attentions[0])
 
 
-def _quantization(config: Config, path: files.FilePath) -> Quantization | None:
+def _quantization(config: Config, path: files.FilePath | None) -> Quantization | None:
     """ModelOpt writes a file of its own beside the config. Other schemes are inside the config."""
-    with located(path):
+    with located(path or _UNSAVED):
         inside = config.section("quantization_config") or config.section("compression_config")
-    beside = Path(path).with_name("hf_quant_config.json")
+    beside = Path(path).with_name("hf_quant_config.json") if path and path != "-" else None
     is_modelopt = not inside or str(inside.get("quant_method")).startswith("modelopt")
-    if is_modelopt and path != "-" and beside.is_file():
+    if is_modelopt and beside and beside.is_file():
         with located(beside):
             whole = Config.of_text_model(files.parse_json(files.read_text(beside)))
             return Quantization(whole.section("quantization") or whole)
-    with located(f"{path}: quantization_config"):
+    with located(f"{path or _UNSAVED}: quantization_config"):
         if not inside:
             return None
         # DeepSeek-V4 says outside its quantization_config that its experts are narrower.

@@ -3,6 +3,7 @@
 request.py     what the user asks for, and what comes of it
 mapped.py      following a saved mapping
 launch.py      planning as the job starts, which never stops the job
+behind_torchrun.py, torchrun_worker.py   from in front of torchrun to behind it
 workload.py    the job's program, from a file or from the command's own arguments
 planning/      the plans, for one host and for several
 decision.py    a plan, or the reason why there is none

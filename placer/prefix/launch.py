@@ -4,6 +4,7 @@
     the command itself, as `vllm serve` does      the order of this host's GPUs
     a launcher, on one host or on unnamed ones    likewise, shared among this host's processes
     a launcher, in Slurm or a described cluster   ranks move between hosts, as the first decides
+    a torchrun on each host of a Slurm job        likewise, once placer has moved behind it
 
 The planners are imported late, since most processes only read another's decision.
 """
@@ -20,7 +21,7 @@ from placer.launch import entry, gpus, launchers
 from placer.launch.launcher import Environment, Process
 from placer.launch.launchers.slurm import job_hosts
 from placer.mapping import Mapping
-from placer.prefix import mapped
+from placer.prefix import behind_torchrun, mapped
 from placer.prefix.decision import Decision
 from placer.prefix.request import BadClusterOption, Request, Start
 from placer.prefix.sharing import agreement
@@ -30,10 +31,14 @@ from placer.program.sources.command import Workers
 
 def prepare(request: Request, workload: Workload, environ: Environment) -> Start:
     process = _launched_process(environ)
-    if request.is_dry_run and process is None and workload.workers is None and not request.gpus:
+    moved = behind_torchrun.moved_command(request, workload, environ)
+    lacks_launcher = process is None and workload.workers is None and not request.gpus
+    if request.is_dry_run and (moved or lacks_launcher):
         from placer.prefix.planning.preview import preview
 
         return preview(request, workload, environ)
+    if moved:
+        return Start({}, command=moved)
     if process is None or workload.workers is not None or _has_gpus_of_its_own(request, process):
         return _for_own_workers(request, workload, environ, is_launched=process is not None)
     return _as_a_rank(request, workload, process, environ)

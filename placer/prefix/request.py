@@ -18,6 +18,7 @@ class Request(NamedTuple):
     uses_local_rank: bool = False
     keep_rank: bool = False
     is_dry_run: bool = False
+    own_arguments: tuple[str, ...] = ()  # as they were typed, before the `--`
 
     @property
     def describes_cluster(self) -> bool:
@@ -36,6 +37,7 @@ class Start(NamedTuple):
     numa: int | None = None
     report: tuple[str, ...] = ()  # lines for the user; only the process that planned has the plan's
     warning: str = ""  # only in that one, and in each host's first
+    command: list[str] | None = None  # where it is not the user's own
 
 
 class BadClusterOption(InputError):

@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
             options = parsed(own_arguments, command)
             path, request = options.file, _request(options, command)
 
-    start = _start(path, request)
+    start = _start(path, request._replace(own_arguments=tuple(own_arguments)))
     if request.is_dry_run:
         from placer.prefix.dry_run import text_of
 
@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> None:
     if lines and sys.stderr:  # in one write, so that the lines of a host's ranks do not mix
         with suppress(OSError):  # a log on a full disk stops no job
             sys.stderr.write("".join(f"placer: {line}\n" for line in lines))
-    become(command, start.variables, start.numa)
+    become(start.command or command, start.variables, start.numa)
 
 
 def _request(options: Namespace, command: list[str]) -> Request:

@@ -134,3 +134,21 @@ def test_a_torchrun_on_each_node_follows_one_plan(slurm, scontrol_calls, program
     check_each_half_fills_a_leaf(places)
     assert nodes_of(places[:1]) == {"n4"}
     check_only_the_first_node_asked(scontrol_calls())
+
+
+@pytest.mark.parametrize("script", [["pretrain_gpt.py"], ["-m", "pretrain_gpt"]], ids=" ".join)
+def test_so_it_does_with_placer_in_front_of_it(slurm, scontrol_calls, tmp_path, script):
+    if not find_spec("torch"):
+        pytest.skip("torch is not installed")
+    (tmp_path / "pretrain_gpt.py").write_text(
+        "import os\nos.system('echo $RANK $SLURMD_NODENAME:$LOCAL_RANK')"
+    )
+    srun = ("srun", "--nodes=4", "--gpus-per-node=2", "placer", "exec", *DESCRIBED, "--")
+    torchrun = ("torchrun", "--nnodes=4", "--nproc-per-node=2")
+    rendezvous = ("--rdzv-backend=c10d", "--rdzv-endpoint=host1:29400")
+    job = slurm.run(*srun, *torchrun, *rendezvous, *script, *MEGATRON)
+    ranks, places = zip(*sorted(map(str.split, job.stdout.splitlines())), strict=True)
+    assert ranks == tuple("01234567")
+    check_each_half_fills_a_leaf(places)
+    assert job.stderr.count("placer: 8 ranks on") == 1
+    check_only_the_first_node_asked(scontrol_calls())

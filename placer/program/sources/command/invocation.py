@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,9 @@ _ENV = Syntax(
     aliases={"u": "unset", "C": "chdir", "i": "ignore-environment"},
     others_are_switches=True,
 )
+_SHELLS = ("sh", "bash", "dash", "zsh")
+# Words, quotes and escapes: no variable, second command, redirection or comment.
+_PLAIN_COMMAND = r"""(?:[^'"\\$`;&|<>()#\n]|'[^']*'|"[^"\\$`]*"|\\.)*+"""
 # Tools with a `run` that starts a command in their environment.
 _RUNNERS = ("uv", "poetry", "pixi", "pdm", "conda", "mamba", "micromamba")
 _RUNNER = Syntax(
@@ -69,7 +73,7 @@ class Invocation(NamedTuple):
 
 
 def behind_prefix(call: Invocation) -> Invocation | None:
-    """What `python`, `env` or `uv run` starts. None for any other program.
+    """What `python`, `env`, `sh -c` or `uv run` starts. None for any other program.
 
     >>> behind_prefix(Invocation(("python3", "-u", "-m", "torchtitan.train"), {})).name
     'torchtitan.train'
@@ -80,10 +84,19 @@ def behind_prefix(call: Invocation) -> Invocation | None:
         return call.running(parse(call.arguments, _PYTHON, leading=True).words)
     if call.name == "env":
         return _behind_env(call)
+    if call.name in _SHELLS and len(call.arguments) == 2 and call.arguments[0] == "-c":
+        return _behind_shell(call)
     if call.name in _RUNNERS and call.arguments[:1] == ("run",):
         options, words = parse(call.arguments[1:], _RUNNER, leading=True)
         return call.running(words)._replace(folder=call.folder / options.text("directory", "cwd"))
     return None
+
+
+def _behind_shell(call: Invocation) -> Invocation | None:
+    line = call.arguments[1].replace("\\\n", "").strip().removeprefix("exec ")
+    if not re.fullmatch(_PLAIN_COMMAND, line):
+        return None
+    return call.running(["env", *shlex.split(line)])  # which reads leading assignments as sh does
 
 
 def _behind_env(call: Invocation) -> Invocation:

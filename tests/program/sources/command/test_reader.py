@@ -30,6 +30,28 @@ def test_a_prefix_changes_nothing(prefix):
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        f"python {MEGATRON}",
+        f"\n exec python -u \\\n {MEGATRON} --name 'a;$b' --tag \"c|d\"\n",
+        f"A=b python {MEGATRON}",
+    ],
+)
+def test_a_shell_that_runs_one_plain_command_changes_nothing(line):
+    assert job_of(shlex.join(["/bin/bash", "-c", line])).least_world_size == 2
+
+
+@pytest.mark.parametrize("rest", ["$MORE", '"$MORE"', "`more`", "; true", "| tee", "\ntrue", "'"])
+def test_any_other_shell_line_is_not_read(rest):
+    with pytest.raises(UnreadableCommand, match="'sh'"):
+        job_of(shlex.join(["sh", "-c", f"python {MEGATRON} {rest}"]))
+
+
+def test_a_shell_line_may_choose_its_gpus():
+    assert workers_of(["sh", "-c", "CUDA_VISIBLE_DEVICES=1 vllm serve m"], {}).chooses_gpus
+
+
+@pytest.mark.parametrize(
     ("launcher", "workers"),
     [
         ("torchrun", Workers(1)),

@@ -196,6 +196,11 @@ class Groups:
         sizes = self.sizes[lists]
         return np.repeat(self.starts[lists], sizes) + ramps(sizes)
 
+    def between(self, first: int, end: int) -> Groups:
+        """The lists from `first` up to `end`."""
+        starts = self.starts[first : end + 1]
+        return Groups(self.members[starts[0] : starts[-1]], starts - starts[0])
+
     def select(self, lists: Ints) -> Groups:
         """The given lists alone, in the given order."""
         return Groups(self.members[self.entries(lists)], offsets(self.sizes[lists]))

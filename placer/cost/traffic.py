@@ -95,18 +95,22 @@ class Traffic:
         return ints(np.repeat(np.arange(self.phase_count), np.diff(self.phase_starts)))
 
     @cached_property
-    def phase_bytes(self) -> Reals:
-        """All the bytes that each phase sends."""
+    def group_bytes(self) -> Reals:
+        """All the bytes that each group sends."""
         sizes = self.groups.sizes.astype(float)
         hops = by_pattern(self.pattern, ring=sizes, all_to_all=sizes * (sizes - 1), pair=1)
-        return np.bincount(self.phase, self.volume * hops, self.phase_count).astype(float)
+        return self.volume * hops
+
+    @cached_property
+    def phase_bytes(self) -> Reals:
+        """All the bytes that each phase sends."""
+        return np.bincount(self.phase, self.group_bytes, self.phase_count).astype(float)
 
     def heaviest_phases(self, count: int) -> list[int]:
         return [int(phase) for phase in np.argsort(-self.phase_bytes, kind="stable")[:count]]
 
     def groups_in(self, phase: int) -> Groups:
-        starts = self.groups.starts[self.phase_starts[phase] : self.phase_starts[phase + 1] + 1]
-        return Groups(self.groups.members[starts[0] : starts[-1]], starts - starts[0])
+        return self.groups.between(self.phase_starts[phase], self.phase_starts[phase + 1])
 
     def of_phases(self, chosen: Ints) -> Traffic:
         """The traffic of the chosen phases alone."""

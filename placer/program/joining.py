@@ -22,8 +22,8 @@ class Joined(NamedTuple):
     place_of_old: Any  # for each old tile, how many ranks stand before it there
 
 
-def join(sizes: Ints, edges: IntTable, most: cython.int) -> Joined:
-    """Join tiles along `edges`, in their order, into new tiles of at most `most` old ones.
+def join(sizes: Ints, edges: IntTable, most: cython.int, most_ranks: cython.int) -> Joined:
+    """Join tiles along `edges`, in their order. A new one has at most `most`, and `most_ranks`.
 
     This is union-find, where each set also keeps its tiles in order, as a chain from its head.
     """
@@ -32,6 +32,7 @@ def join(sizes: Ints, edges: IntTable, most: cython.int) -> Joined:
     following: Ints = np.full(count, -1, np.int32)  # the next tile in the chain, or -1
     last: Ints = np.arange(count, dtype=np.int32)  # of the chain that a head starts
     length: Ints = np.ones(count, np.int32)  # of that chain
+    ranks_in: Ints = np.array(sizes)  # that chain
     first: cython.int
     second: cython.int
     for edge in range(len(edges)):
@@ -45,11 +46,14 @@ def join(sizes: Ints, edges: IntTable, most: cython.int) -> Joined:
             leader[second] = leader[leader[second]]
             second = leader[second]
 
-        if first != second and length[first] + length[second] <= most:
+        if first == second or length[first] + length[second] > most:
+            continue
+        if ranks_in[first] + ranks_in[second] <= most_ranks:
             leader[second] = first
             following[last[first]] = second
             last[first] = last[second]
             length[first] += length[second]
+            ranks_in[first] += ranks_in[second]
 
     # Each chain becomes a new tile.
     result = np.zeros((3, count), np.int32)

@@ -25,7 +25,7 @@ import numpy as np
 from placer.core.arrays import Groups, Ints, offsets
 from placer.program.joining import contract, join
 
-WHOLE = 1 << 30  # as a limit on the tiles joined: none
+WHOLE = 1 << 30  # as a limit on the tiles or ranks joined: none
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,12 @@ class Tiles:
         edges = {family: _neighbours(groups) for family, groups in enumerate(families)}
         return cls(np.ones(world_size, np.int32), _edges=edges)
 
-    def joined(self, family: int, most: int = WHOLE) -> Tiles:
-        """Up to `most` tiles that follow each other in a group of `family` become one."""
-        new = join(self.sizes, self._edges_of(family), most)
+    def joined(self, family: int, most: int = WHOLE, most_ranks: int = WHOLE) -> Tiles:
+        """Up to `most` tiles that follow each other in a group of `family` become one.
+
+        No tile grows beyond `most_ranks`.
+        """
+        new = join(self.sizes, self._edges_of(family), most, most_ranks)
         if len(new.sizes) == len(self.sizes):
             return self
         return Tiles(new.sizes, self, new.tile_of_old, new.place_of_old)

@@ -40,7 +40,7 @@ class _Turn(NamedTuple):
     untried: Iterator[_State]  # the states that it can lead to
 
 
-def binned(sizes: list[int], rooms: list[int]) -> list[int] | None:
+def binned(sizes: list[int], rooms: list[int], steps: int = _STEPS) -> list[int] | None:
     """A host for each bundle of `sizes`, within each host's room, if a way is found.
 
     >>> binned([5, 4, 3, 3, 3, 2, 2, 2], rooms=[8, 8, 8])
@@ -50,7 +50,7 @@ def binned(sizes: list[int], rooms: list[int]) -> list[int] | None:
     kinds = sorted(tally, reverse=True)
     # The smallest hosts have the fewest ways to be filled, so they come first.
     hosts = sorted(range(len(rooms)), key=lambda host: rooms[host])
-    search = _Search(kinds, steps=_STEPS + _STEPS_PER_BUNDLE * len(sizes))
+    search = _Search(kinds, steps=steps + _STEPS_PER_BUNDLE * len(sizes))
     first = _State(tuple(tally[size] for size in kinds), spare=sum(rooms) - sum(sizes))
     counts = search.run(first, [rooms[host] for host in hosts])
     if counts is None:

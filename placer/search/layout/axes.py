@@ -1,6 +1,6 @@
 """A program's axes, found from its groups, and first guesses at how to nest them.
 
-No mesh needs to be declared, so this works on a trace as well. Each heavy phase has a family of
+No mesh needs to be declared, so this works on a trace as well. Each heavy op has a family of
 groups, which divides the ranks into islands: the sets of ranks that those groups connect. A family
 is an axis unless the axes with smaller islands already connect the same ranks:
 
@@ -22,10 +22,10 @@ import numpy as np
 from placer.core.arrays import Ints
 from placer.cost.traffic import Pattern
 from placer.program.tiles import Tiles
+from placer.search.layout.families import heaviest_families
 from placer.search.layout.nesting import Nesting, steps_along
 from placer.search.problem import Problem
 
-_MOST_AXES = 8
 # A rank in a chain is in two pairs, and the chain may run both ways.
 _MOST_GROUPS_OF_A_RANK = 4
 
@@ -33,16 +33,15 @@ _MOST_GROUPS_OF_A_RANK = 4
 class Axes:
     """The axes of one problem. An axis goes by the number of its family of groups.
 
-    The families of the heaviest phases come first, then those that the rules keep together.
+    The families of the heaviest ops come first, then those that the rules keep together.
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._traffic = problem.traffic
-        self._phases = self._traffic.heaviest_phases(_MOST_AXES)
-        self._families = [self._traffic.groups_in(phase) for phase in self._phases]
+        self._heavy = heaviest_families(problem.traffic)
+        self._families = [family.groups for family in self._heavy]
         all_families = [*self._families, *problem.rules.kept_families()]
         self._kept_axes = range(len(self._families), len(all_families))
-        self._single_ranks = Tiles.single_ranks(self._traffic.world_size, all_families)
+        self._single_ranks = Tiles.single_ranks(problem.traffic.world_size, all_families)
         self._extents = self._find_extents()
         # Gives the tiles after a nesting's steps. Nestings that are tried share their first steps.
         self.tiles = lru_cache(maxsize=128)(self._tiles)
@@ -99,7 +98,7 @@ class Axes:
         if not nesting:
             return self._single_ranks
         last = nesting[-1]
-        return self.tiles(nesting[:-1]).joined(last.axis, last.factor)
+        return self.tiles(nesting[:-1]).joined(last.axis, last.factor, last.most_ranks)
 
     def _mean_span(self, axis: int) -> float:
         """How far apart the numbers of a group's first and last member are, on average."""
@@ -113,20 +112,19 @@ class Axes:
 
         They are the first of `waiting`, which are all the steps not yet taken along their axis.
         """
-        traffic, axis = self._traffic, steps[0].axis
-        phase, extent = self._phases[axis], self._extents[axis]
+        family, extent = self._heavy[steps[0].axis], self._extents[steps[0].axis]
         factor = math.prod(step.factor for step in steps)
         # How many members of a group share a tile, before the steps and after them
         before = extent // math.prod(step.factor for step in waiting)
         after = before * factor
-        if traffic.pattern[traffic.phase_starts[phase]] == Pattern.ALL_TO_ALL:
+        if family.pattern == Pattern.ALL_TO_ALL:
             share_gained = (after - before) / extent
         elif after < extent:  # a ring leaves each tile by one of its hops
             share_gained = 1 / before - 1 / after
         else:  # the whole ring is inside
             share_gained = 1 / before
         doublings = factor.bit_length() - 1
-        return float(traffic.phase_bytes[phase] * share_gained / doublings)
+        return family.bytes * share_gained / doublings
 
     def _find_extents(self) -> dict[int, int]:
         """The extent of each family that is an axis."""

@@ -19,10 +19,13 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from placer.program.tiles import WHOLE
+
 
 class Step(NamedTuple):
     axis: int
     factor: int  # how many tiles it joins into one
+    most_ranks: int = WHOLE  # of a tile that it makes
 
 
 Nesting = tuple[Step, ...]
@@ -46,6 +49,19 @@ def steps_along(axis: int, extent: int) -> Nesting:
         if extent % factor == 0:
             return Step(axis, factor), *steps_along(axis, extent // factor)
     return (Step(axis, extent),)
+
+
+def capped(nesting: Nesting, most_ranks: int) -> Nesting:
+    """The same steps, for groups of unequal sizes: each makes only the tiles that fit the cap.
+
+    So narrow groups go on to the next axis where wide ones have filled their tiles already. An
+    axis's last step joins all that is left of a group.
+    """
+    last_step = {step.axis: place for place, step in enumerate(nesting)}
+    return tuple(
+        Step(step.axis, WHOLE if place == last_step[step.axis] else step.factor, most_ranks)
+        for place, step in enumerate(nesting)
+    )
 
 
 def reorderings(nesting: Nesting, inner_steps: int) -> Iterator[Nesting]:

@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.core.arrays import (
+    Groups,
     Ints,
     Reals,
     ints,
@@ -32,6 +33,7 @@ from placer.core.arrays import (
 )
 from placer.network.tree import Tree
 from placer.search.layout.alignment import aligned
+from placer.search.layout.shelving import Shelves
 
 _ANY_SIZE = 1 << 30
 
@@ -54,6 +56,7 @@ class Style(NamedTuple):
     spread: bool = False  # use no more of each domain than needed, to share fewer NICs
     prefer: Prefer = Prefer.WHOLE_TILES
     by_speed: bool = False  # the busiest tiles of ranks get the fastest devices
+    is_shelved: bool = False  # tiles of any sizes are fitted into the domains, as whole blocks
 
 
 class _Cut(NamedTuple):
@@ -67,6 +70,7 @@ class Seating:
     """Orders the devices of one tree for one job, given each rank's pinned device or -1."""
 
     def __init__(self, tree: Tree, pins: Ints) -> None:
+        self._tree, self._pins = tree, pins
         self._world_size = len(pins)
         self._leaf = _switch_above(tree, steps_up=1)
         self._pod = _switch_above(tree, steps_up=2)
@@ -83,11 +87,13 @@ class Seating:
         favoured = pins[pins >= 0] if self.has_spares else ints([])
         self._in_order = _tree_order(tree, favoured)
         self._domain_sizes = run_lengths(tree.domain[self._in_order])
+        self.has_equal_domains = not np.ptp(self._domain_sizes)
         # Taking one GPU from each NIC in turn leaves a partly used host the most NICs. On an
         # uneven host, it matters more that well-connected GPUs stay together.
         self._turn = occurrence(tree.nic[self._in_order])
         self._turn[tree.has_uneven_host[self._in_order]] = 0
         self._cached_row = cache(self._row)
+        self.shelves = cache(self._shelves)
 
     def domain_tile(self, tile_sizes: list[int], style: Style) -> int:
         """The one of `tile_sizes` that domains are rounded down to."""
@@ -118,6 +124,19 @@ class Seating:
             devices = np.sort(self.devices(tile_sizes, style))
             different[devices.tobytes()] = devices
         return list(different.values())
+
+    def nodes_in_order(self, node_of_device: Ints, prefer: Prefer) -> Groups:
+        """The devices of each domain or host: the fastest nodes first, and in each its best."""
+        grade = self._grades[prefer][self._in_order]
+        sizes = run_lengths(node_of_device[self._in_order])
+        starts = offsets(sizes)
+        best_first = np.lexsort((self._turn, grade, np.repeat(starts[:-1], sizes)))
+        nodes = Groups(ints(self._in_order[best_first]), starts)
+        return nodes.select(np.argsort(grade[best_first][starts[:-1]], kind="stable"))
+
+    def _shelves(self, prefer: Prefer, are_hosts: bool = False) -> Shelves:
+        node_of_device = self._tree.host if are_hosts else self._tree.domain
+        return Shelves(self.nodes_in_order(node_of_device, prefer), self._pins)
 
     def _row(self, sizes: tuple[int, ...], leaf_tile: int, spread: bool, prefer: Prefer) -> Ints:
         """A device for each rank. `sizes` are those of the tiles in a domain, the largest first."""

@@ -3,6 +3,9 @@
     ranks, by a nesting of the axes     [0  2][1  3] [4  6][5  7]
     devices, in a style of seating       a0 a1 a2 a3  b0 b1 b2 b3
 
+Where tiles or domains differ in size, the row can also be shelved: each tile that fits a domain
+goes there whole, and one with a pinned rank goes to that rank's domain.
+
 A nesting and a style make a recipe. The search for a good one is best first, on the true cost: the
 next recipe to try is always a small change to the most promising one that has any change left.
 """
@@ -21,7 +24,9 @@ import numpy as np
 
 from placer.core.arrays import Ints, Reals
 from placer.cost.score import Score
-from placer.search.layout.nesting import Nesting, reorderings
+from placer.program.tiles import WHOLE
+from placer.search.constraints.pins import moved_to_pins
+from placer.search.layout.nesting import Nesting, capped, reorderings
 from placer.search.layout.seating import Prefer, Style, tiles_by
 from placer.search.starts.interface import Context, Proposals
 from placer.search.variety import unlike_inside_domains
@@ -41,7 +46,7 @@ class _Recipe(NamedTuple):
 class _Promise(NamedTuple):
     """The least is the most promising."""
 
-    breaks_rules: bool  # pins aside, which are mended later
+    breaks_rules: bool
     outlook: float  # a tiling's time, averaged with the time that refinement may bring it to
 
 
@@ -77,8 +82,8 @@ class _Tiler:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._problem, self._axes, self._seating = context.problem, context.axes, context.seating
-        rules = self._problem.rules
-        self._rules_without_pins = rules.with_pins(np.full_like(rules.pins, -1))
+        is_even = self._axes.is_mesh and self._seating.has_equal_domains
+        self._may_shelve = self._problem.rules.has_pins or not is_even
         self._most_tries = context.effort.tilings(self._problem, self._axes.is_regular)
         self._tried: set[_Recipe] = set()
         self._by_checksum: dict[int, _Tiling] = {}  # many recipes give the same placement
@@ -92,6 +97,8 @@ class _Tiler:
             tiling = self._try(_Recipe(nesting, Style()))
             if Prefer.FAST_GPUS in self._seating.preferences:  # too weighty to be left to chance
                 self._try(_Recipe(nesting, Style(prefer=Prefer.FAST_GPUS)))
+            if self._may_shelve:
+                self._try(_Recipe(nesting, Style(is_shelved=True)))
             if tiling.promise.breaks_rules:
                 kept_steps = self._axes.kept_together()
                 if kept_steps:
@@ -124,15 +131,33 @@ class _Tiler:
         return tiling
 
     def _placement(self, recipe: _Recipe) -> Ints:
+        if recipe.style.is_shelved:
+            return self._shelved(recipe)
         tile_sizes = self._axes.tile_sizes(recipe.nesting)
         devices = self._seating.devices(tile_sizes, recipe.style)
         place_of_rank = self._axes.tiles(recipe.nesting).place_of_rank()
         if recipe.style.by_speed:
             tile = self._seating.domain_tile(tile_sizes, recipe.style)
             place_of_rank = self._busiest_tiles_first(place_of_rank, tile)
-        if self._problem.rules.has_pins:
-            place_of_rank = self._turned_to_first_pin(place_of_rank, devices, tile_sizes)
-        return devices.take(place_of_rank)
+        if not self._problem.rules.has_pins:
+            return devices.take(place_of_rank)
+        place_of_rank = self._turned_to_first_pin(place_of_rank, devices, tile_sizes)
+        return moved_to_pins(self._problem.rules.pins, self._problem.tree, devices[place_of_rank])
+
+    def _shelved(self, recipe: _Recipe) -> Ints:
+        """The blocks are the largest tiles that can all be seated whole."""
+        nesting, style = recipe
+        inner = capped(nesting, min(style.domain_tile, self._seating.largest_domain))
+        outer = capped(nesting, self._seating.largest_leaf) + capped(nesting, WHOLE)
+        row = np.argsort(self._axes.tiles(inner + outer).place_of_rank())
+        stages = dict.fromkeys(self._axes.tiles(inner[:end]) for end in range(len(inner), 0, -1))
+        if style.by_speed:
+            block = self._axes.tiles(inner).tile_of_rank()[row]
+            load_of_block = np.zeros(len(row))
+            np.maximum.at(load_of_block, block, self._load[row])
+            row = row[np.argsort(-load_of_block[block], kind="stable")]
+        divisions = (tiles.tile_of_rank() for tiles in stages or [self._axes.tiles(())])
+        return self._seating.shelves(style.prefer).seat(row, divisions)
 
     def _busiest_tiles_first(self, place_of_rank: Ints, tile: int) -> Ints:
         rank_at = np.argsort(place_of_rank)
@@ -162,7 +187,7 @@ class _Tiler:
         usual = score.phases.usual_uplink_time
         evened = np.maximum(score.phases.local_time, usual) + _UPLINK_TIE_BREAK * usual
         outlook = (score.seconds + score.seconds_with(evened)) / 2
-        is_allowed = self._rules_without_pins.allow(self._problem.tree, score.device_of)
+        is_allowed = self._problem.rules.allow(self._problem.tree, score.device_of)
         return _Promise(breaks_rules=not is_allowed, outlook=outlook)
 
     def _changes(self, recipe: _Recipe) -> Iterator[_Recipe]:
@@ -180,13 +205,16 @@ class _Tiler:
         seating = self._seating
         in_domain = [size for size in tile_sizes if size <= seating.largest_domain]
 
-        yield style._replace(leaf_tile=1)
-        for size in tile_sizes:
-            if seating.largest_domain < size <= _MOST_LEAVES_PER_TILE * seating.largest_leaf:
-                yield style._replace(leaf_tile=size)
+        if self._may_shelve:
+            yield Style(prefer=style.prefer, is_shelved=not style.is_shelved)
+        if not style.is_shelved:
+            yield style._replace(leaf_tile=1)
+            for size in tile_sizes:
+                if seating.largest_domain < size <= _MOST_LEAVES_PER_TILE * seating.largest_leaf:
+                    yield style._replace(leaf_tile=size)
         for size in reversed(in_domain):
             yield style._replace(domain_tile=size)
-        if seating.has_spares:
+        if seating.has_spares and not style.is_shelved:
             yield style._replace(spread=not style.spread)
 
         if seating.preferences:

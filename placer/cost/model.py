@@ -118,13 +118,12 @@ class CostModel:
     def flows(self, device_of: Ints) -> Flows:
         """All the flows of a placement."""
         maker = self._ledger.flow_maker
-        batches = []
-        route = maker.consume
-        maker.consume = lambda count: batches.append([c[:count].copy() for c in maker.flows])
         self._ledger.device_of[:] = device_of
-        maker.add_groups(0, len(self.traffic.groups))
-        maker.consume = route
-        return Flows(*map(np.concatenate, zip(*batches, strict=True)))
+        groups = np.asarray(maker.listed)
+        groups[:] = np.arange(len(groups))
+        maker.write_listed(len(groups))
+        flows: Flows = maker.flows.read()
+        return flows
 
     def with_traffic(self, traffic: Traffic, schedule: Schedule | None = None) -> CostModel:
         """The model of other traffic on the same network."""
@@ -143,7 +142,7 @@ class CostModel:
         return self.with_traffic(self.traffic.of_phases(phases), self.schedule.of_phases(phases))
 
     def ledger_for_moves(self) -> Ledger:
-        return Ledger(self.traffic, self.network, self.rulebook, row_for_each_phase=True)
+        return Ledger(self.traffic, self.network, self.rulebook, has_moves=True)
 
     @cached_property
     def _remembered_phases(self) -> Callable[[bytes], PhaseTimes]:
@@ -164,4 +163,4 @@ class CostModel:
 
     @cached_property
     def _ledger(self) -> Ledger:
-        return Ledger(self.traffic, self.network, self.rulebook, row_for_each_phase=False)
+        return Ledger(self.traffic, self.network, self.rulebook, has_moves=False)

@@ -147,7 +147,8 @@ class Timer:
 
     schedule: Any
     clock: Clock
-    add_groups: Any
+    write_batches: Any
+    route: Any
     hashing: Any  # None unless flows collide
     loads: Any
     device_of: Ints
@@ -171,7 +172,7 @@ class Timer:
     def __init__(self, ledger: Ledger, schedule: Schedule) -> None:
         """The phases of `ledger` share one row."""
         self.schedule, self.clock = schedule, Clock(schedule)
-        self.add_groups = ledger.flow_maker.add_groups
+        self.write_batches, self.route = ledger.flow_maker.write_batches, ledger.route
         self.hashing, self.loads = ledger.hashing, ledger.cells
         self.device_of = ledger.device_of
         self.phase_starts = ledger.traffic.phase_starts
@@ -226,7 +227,7 @@ class Timer:
     def link_seconds(self, device_of: Ints, phase: cython.int) -> Any:
         """How long each link is busy in one phase."""
         self.device_of[:] = device_of
-        self.add_groups(self.phase_starts[phase], self.phase_starts[phase + 1])
+        self.write_batches(self.phase_starts[phase], self.phase_starts[phase + 1], self.route)
         seconds = np.multiply(self.cells[: self.first_own_cell], self.seconds_per_byte)
         self._clear()
         return seconds
@@ -236,7 +237,7 @@ class Timer:
         self.device_of[:] = device_of
         groups, cells, amounts = [], [], []
         for group in range(first, end):
-            self.add_groups(group, group + 1)
+            self.write_batches(group, group + 1, self.route)
             for i in range(self.touched_count[0]):
                 groups.append(group)
                 cells.append(self.touched[i])
@@ -250,7 +251,7 @@ class Timer:
         busiest_link: cython.int = -1
         if self.hashing is not None:
             self.hashing.clear()
-        self.add_groups(self.phase_starts[phase], self.phase_starts[phase + 1])
+        self.write_batches(self.phase_starts[phase], self.phase_starts[phase + 1], self.route)
         if self.hashing is not None:
             link_time, busiest_link = self.hashing.busiest(self.loads)
         alone = latency = local_time = power_sum = uplink_bytes = 0.0

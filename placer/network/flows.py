@@ -11,14 +11,17 @@ one row what would take many pairs:
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from placer.core.arrays import Ints, Reals
 
-# Enough to make the call that empties the table negligible, and small enough for the first cache.
-_BATCH = 512
+# The struct `Flow` of flow_table.pxd. `group` says whose flow it is.
+FLOW = np.dtype(
+    [(name, np.int32) for name in ("leg", "source", "target", "group")] + [("amount", float)]
+)
+Flows: TypeAlias = "np.recarray[Any, np.dtype[np.record]]"
 
 
 class Leg(IntEnum):
@@ -40,19 +43,12 @@ class Leg(IntEnum):
     EXCHANGE_RECEIVERS = 12  # or only receive
 
 
-class Flows(NamedTuple):
-    """One entry of each array for each flow."""
-
-    leg: Ints
-    source: Ints
-    target: Ints
-    group: Ints  # whose flow it is
-    amount: Reals
-
-    @classmethod
-    def blank(cls, length: int = _BATCH) -> Flows:
-        leg, source, target, group = np.zeros((4, length), np.int32)
-        return cls(leg, source, target, group, np.zeros(length))
+def separate_legs(is_railed: bool) -> list[Leg]:
+    """The legs on which a flow takes the same links whatever flows come before or after it."""
+    on_hosts = [Leg.PORT, Leg.NIC, Leg.HOST_CABLE, Leg.OFF_NETWORK]
+    if is_railed:  # the group's members decide on the NICs
+        return on_hosts
+    return [*on_hosts, Leg.PAIR, Leg.SWITCHES, Leg.SWITCHES_BOTH_WAYS]
 
 
 class Cells(NamedTuple):
@@ -72,3 +68,7 @@ class Cells(NamedTuple):
         # The router writes one entry past the touched ones before it knows that a cell is new.
         is_touched, touched = np.zeros((2, count + 1), np.int32)
         return cls(np.zeros(count), is_touched, touched, np.zeros(1, np.int32))
+
+    def clear(self) -> None:
+        touched = self.touched[: self.touched_count[0]]
+        self.amount[touched] = self.is_touched[touched] = self.touched_count[0] = 0

@@ -105,6 +105,16 @@ class Network:
     def is_large_graph(self) -> bool:
         return bool(self.backbone.paths) and len(self.backbone.lower) > _MOST_SEARCHED_BUNDLES
 
+    @property
+    def spots(self) -> Ints:
+        """A label that devices share if flows take the same links from any of them.
+
+        Only those of `between_domains` can, which have no links of their own.
+        """
+        if self.first_uplink:
+            return ints(np.arange(len(self)))
+        return ints(np.unique(self.devices.uplinks, axis=0, return_inverse=True)[1].ravel())
+
     @cached_property
     def nvlink_peers(self) -> NDArray[np.ulonglong]:
         """For each device, a bit for each GPU of its host that NVLink joins it to."""

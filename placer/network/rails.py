@@ -19,8 +19,9 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.placer.network.flow_table import FlowTable, append
 
-from placer.network.flows import Flows, Leg
+from placer.network.flows import Leg
 from placer.network.network import Network
 
 Void: Any = cython.typedef(cython.void)
@@ -44,10 +45,11 @@ NONE = cython.declare(cython.int, -1)
 @cython.final
 @cython.cclass
 class NicChooser:
-    """Copies the flows of `given` into `flows`, each on its NICs, and calls `consume` with them."""
+    """Copies the flows of `given` into `flows`, each on its NICs."""
 
-    flows: Any = cython.declare(object, visibility="readonly")
-    consume: Any = cython.declare(object, visibility="public")
+    given: FlowTable
+    flows: FlowTable
+    group: cython.long  # of the given flow at hand
     # The devices
     host: Ints
     index: Ints
@@ -56,19 +58,6 @@ class NicChooser:
     rail: Ints
     attachment: Ints
     nvlink_peers: Masks  # a bit for each GPU of its host
-    # The two tables
-    given_leg: Ints
-    given_source: Ints
-    given_target: Ints
-    given_group: Ints
-    given_amount: Reals
-    flow_leg: Ints
-    flow_source: Ints
-    flow_target: Ints
-    flow_group: Ints
-    flow_amount: Reals
-    flow_count: cython.long
-    group: cython.long
     # The members of one group. Each domain has a linked list of them, in the order of their NICs.
     group_of_members: cython.long
     domains: Ints
@@ -84,15 +73,12 @@ class NicChooser:
     is_split: Ints  # for each domain, whether its flows on that rail have several attachments
     more_sent: Ints  # for each device, how many more flows leave its NIC than are its own
 
-    def __init__(self, network: Network, given: Flows) -> None:
+    def __init__(self, network: Network, given: FlowTable, flows: FlowTable) -> None:
         devices = network.devices
         self.host, self.index, self.domain = devices.host, devices.index, devices.domain
         self.nic, self.rail, self.attachment = devices.nic, devices.rail, devices.attachment
         self.nvlink_peers = network.nvlink_peers
-        self.given_leg, self.given_source, self.given_target = given[:3]
-        self.given_group, self.given_amount = given[3:]
-        self.flows = flows = Flows.blank()
-        self.flow_leg, self.flow_source, self.flow_target, self.flow_group, self.flow_amount = flows
+        self.given, self.flows = given, flows
 
         domains = devices.domain.max() + 1
         self.group_of_members = NONE
@@ -102,12 +88,12 @@ class NicChooser:
         self.members_on_rail = np.zeros(devices.rail.max() + 1, np.int32)
         self.relay_on = np.full(devices.host.max() + 1, NONE, np.int32)
 
-    def choose(self, count: cython.int) -> None:
-        """Take the first `count` of the given flows."""
-        for flow in range(count):
-            leg, amount = self.given_leg[flow], self.given_amount[flow]
-            source, target = self.given_source[flow], self.given_target[flow]
-            self.group = self.given_group[flow]
+    def choose(self) -> None:
+        self.flows.count = 0
+        for number in range(self.given.count):
+            flow = self.given.rows[number]
+            leg, source, target, amount = flow.leg, flow.source, flow.target, flow.amount
+            self.group = flow.group
             if leg == MEMBER:
                 if target == 0:
                     self._forget_members()
@@ -119,8 +105,7 @@ class NicChooser:
             elif leg == EXCHANGE:
                 self._add_exchange(amount)
             elif leg != EXCHANGE_PART:
-                self._write(leg, source, target, amount)
-        self._hand_over()
+                append(self.flows, leg, source, target, self.group, amount)
 
     @cython.cfunc
     @cython.inline
@@ -170,7 +155,7 @@ class NicChooser:
         left_at_source, left_at_target = from_each, to_each
         while source != NONE:
             pieces = min(left_at_source, left_at_target)
-            self._write(leg, source, target, piece * pieces)
+            append(self.flows, leg, source, target, self.group, piece * pieces)
             left_at_source -= pieces
             left_at_target -= pieces
             if not left_at_source:
@@ -201,9 +186,10 @@ class NicChooser:
             while relay != NONE and not self._can_relay(source, relay, self.rail[target]):
                 relay = self.next_member[relay]
             if relay != NONE:
-                self._write(PAIR, source, relay, amount)
+                append(self.flows, PAIR, source, relay, self.group, amount)
                 source = relay
-        return self._write(PAIR, source, target, amount)
+        append(self.flows, PAIR, source, target, self.group, amount)
+        return 0
 
     @cython.cfunc
     @cython.inline
@@ -231,17 +217,24 @@ class NicChooser:
                 continue
             for part in range(self.domain_count):
                 self._join_exchange(self.domains[part], rail, True)
-            self._write(EXCHANGE, 0, 0, amount)
+            append(self.flows, EXCHANGE, 0, 0, self.group, amount)
             for part in range(self.domain_count):
                 if self.is_split[self.domains[part]]:
                     self._join_exchange(self.domains[part], rail, False)
-                    self._write(EXCHANGE, 0, 0, -amount)
+                    append(self.flows, EXCHANGE, 0, 0, self.group, -amount)
             self.members_on_rail[rail] = 0
         for part in range(self.domain_count):
             member = self.first_in[self.domains[part]]
             while member != NONE:
                 if self.more_sent[member]:
-                    self._write(OUT_OF_NIC, member, 0, amount * self.more_sent[member])
+                    append(
+                        self.flows,
+                        OUT_OF_NIC,
+                        member,
+                        0,
+                        self.group,
+                        amount * self.more_sent[member],
+                    )
                     self.more_sent[member] = 0
                 member = self.next_member[member]
         return 0
@@ -259,7 +252,7 @@ class NicChooser:
         while member != NONE:
             if self.rail[member] == rail:
                 self.relay_on[self.host[member]] = member
-                self._write(EXCHANGE_RECEIVERS, member, 1, 0)
+                append(self.flows, EXCHANGE_RECEIVERS, member, 1, self.group, 0)
                 is_split |= last != NONE and self.attachment[last] != self.attachment[member]
                 last = member
                 receivers += 1
@@ -275,7 +268,7 @@ class NicChooser:
             if last != NONE and self.attachment[last] != self.attachment[sender]:
                 is_split = True
                 if senders:
-                    self._write(EXCHANGE_SENDERS, last, senders, 0)
+                    append(self.flows, EXCHANGE_SENDERS, last, senders, self.group, 0)
                 senders = 0
             last = sender
             senders += 1
@@ -286,7 +279,8 @@ class NicChooser:
         while member != NONE:
             self.relay_on[self.host[member]] = NONE
             member = self.next_member[member]
-        return self._write(EXCHANGE_SENDERS, last, senders, 0)
+        append(self.flows, EXCHANGE_SENDERS, last, senders, self.group, 0)
+        return 0
 
     @cython.cfunc
     @cython.inline
@@ -294,27 +288,3 @@ class NicChooser:
     def _sender_for(self, member: cython.int, rail: cython.int) -> cython.int:
         relay: cython.int = self.relay_on[self.host[member]]
         return relay if relay != NONE and self._can_relay(member, relay, rail) else member
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(-1, check=False)
-    def _write(
-        self, leg: cython.int, source: cython.int, target: cython.int, amount: cython.double
-    ) -> cython.int:
-        flow = self.flow_count
-        self.flow_leg[flow] = leg
-        self.flow_source[flow] = source
-        self.flow_target[flow] = target
-        self.flow_group[flow] = self.group
-        self.flow_amount[flow] = amount
-        self.flow_count += 1
-        if self.flow_count == len(self.flow_leg):
-            self._hand_over()
-        return 0
-
-    @cython.cfunc
-    @cython.exceptval(-1, check=False)
-    def _hand_over(self) -> cython.int:
-        count, self.flow_count = self.flow_count, 0
-        self.consume(count)
-        return 0

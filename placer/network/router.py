@@ -10,8 +10,9 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.placer.network.flow_table import FlowTable
 
-from placer.network.flows import Cells, Flows, Leg
+from placer.network.flows import Cells, Leg
 from placer.network.network import Network
 
 Void: Any = cython.typedef(cython.void)
@@ -54,12 +55,7 @@ class Router:
     route_links: Ints
     route_starts: Ints
     route_weights: Reals
-    # The flows
-    leg: Ints
-    source: Ints
-    target: Ints
-    group: Ints
-    amount: Reals
+    flows: FlowTable
     row_of_group: Ints
     # The cells. The counters are longs, which the C compiler may keep in registers while it
     # writes to arrays of ints.
@@ -77,7 +73,7 @@ class Router:
     senders_below: Ints  # for each uplink
     receivers_below: Ints
 
-    def __init__(self, network: Network, flows: Flows, cells: Cells, row_of_group: Any) -> None:
+    def __init__(self, network: Network, flows: FlowTable, cells: Cells, row_of_group: Any) -> None:
         devices = network.devices
         self.index = devices.index
         self.domain = devices.domain
@@ -90,19 +86,19 @@ class Router:
         self.route_links = network.host_routes.links.members
         self.route_starts = network.host_routes.links.starts
         self.route_weights = network.host_routes.weights
-        self.leg, self.source, self.target, self.group, self.amount = flows
+        self.flows = flows
         self.row_of_group = row_of_group
         self.cells, self.is_touched, self.touched, self.shared_touched_count = cells
         self.exchange_devices = np.zeros(2 * len(network), np.int32)
         self.senders_below, self.receivers_below = np.zeros((2, network.link_count), np.int32)
 
-    def route(self, count: cython.int) -> None:
-        """Add the first `count` flows to the cells."""
+    def route(self) -> None:
+        """Add the flows to the cells."""
         self.touched_count = self.shared_touched_count[0]
-        for flow in range(count):
-            leg, source, target = self.leg[flow], self.source[flow], self.target[flow]
-            amount = self.amount[flow]
-            self.row = self.row_of_group[self.group[flow]]
+        for number in range(self.flows.count):
+            flow = self.flows.rows[number]
+            leg, source, target, amount = flow.leg, flow.source, flow.target, flow.amount
+            self.row = self.row_of_group[flow.group]
             if leg == PORT:
                 self._add_both_ways(self.port[source], amount)
             elif leg == NIC:

@@ -13,49 +13,58 @@ import numpy as np
 
 from placer.core.arrays import Ints, ints
 from placer.network.collisions import Busiest, Moments, expected_busiest
-from placer.network.flows import Cells, Flows, Leg
+from placer.network.flow_table import FlowTable
+from placer.network.flows import Cells, Leg
 from placer.network.network import Network
 from placer.network.router import Router
 
-_Stage = Callable[[int], None]
+_Stage = Callable[[], None]
 
 
 class Routing:
-    """`route(count)` adds the first flows to `cells`, each in the row of its group."""
+    """`route()` adds the flows to `cells`, each in the row of its group."""
 
-    def __init__(self, network: Network, flows: Flows, cells: Cells, row_of_group: Ints) -> None:
-        chooser = None
+    def __init__(
+        self, network: Network, flows: FlowTable, cells: Cells, row_of_group: Ints
+    ) -> None:
+        stages: list[_Stage] = []
         if network.is_railed:
             from placer.network.rails import NicChooser
 
-            chooser = NicChooser(network, flows)
-            flows = chooser.flows
-        stages = _routers(network, flows, cells, row_of_group)
+            given, flows = flows, FlowTable()
+            stages.append(NicChooser(network, given, flows).choose)
+        stages += _routers(network, flows, cells, row_of_group)
         self.hashing = None
         if network.is_hashed:
             self.hashing = Hashing(network, flows, len(row_of_group), len(cells.amount))
             stages.append(self.hashing.add)
         self.route = _in_turn(stages)
-        if chooser:
-            chooser.consume, self.route = self.route, chooser.choose
 
 
-def links_between(network: Network, source: int, target: int) -> dict[int, float]:
-    """The links from one device to another, each with its share of the bytes."""
-    flow = Flows(ints([Leg.PAIR]), ints([source]), ints([target]), ints([0]), np.ones(1))
-    cells = Cells.blank(network.link_count)
-    Routing(network, flow, cells, row_of_group=ints([0])).route(1)
-    links = cells.touched[: cells.touched_count[0]]
-    return dict(zip(links.tolist(), cells.amount[links].tolist(), strict=True))
+def pair_router(network: Network) -> Callable[[int, int], dict[int, float]]:
+    """Gives the links from one device to another, each with its share of the bytes."""
+    flows, cells = FlowTable(), Cells.blank(network.link_count)
+    routing = Routing(network, flows, cells, row_of_group=ints([0]))
+
+    def links_between(source: int, target: int) -> dict[int, float]:
+        flows.replace([(Leg.PAIR, source, target, 0, 1)])
+        routing.route()
+        links = cells.touched[: cells.touched_count[0]]
+        shares = dict(zip(links.tolist(), cells.amount[links].tolist(), strict=True))
+        cells.clear()
+        return shares
+
+    return links_between
 
 
 class Hashing:
     """Adds up the squares of a phase's flows, by routing those as the flows themselves are."""
 
-    def __init__(self, network: Network, flows: Flows, group_count: int, cell_count: int) -> None:
+    def __init__(
+        self, network: Network, flows: FlowTable, group_count: int, cell_count: int
+    ) -> None:
         self._network = network
-        self._amount = flows.amount
-        self._squares = flows._replace(amount=np.zeros_like(flows.amount))
+        self._flows, self._squares = flows, FlowTable()
         one_row = np.zeros(group_count, np.int32)
         self._cells = self._certain_cells = Cells.blank(cell_count)
         self._stages = _routers(network, self._squares, self._cells, one_row)
@@ -65,16 +74,14 @@ class Hashing:
                 _path_router(network, self._squares, self._certain_cells, one_row, True)
             )
 
-    def add(self, count: int) -> None:
-        amount = self._amount[:count]
-        self._squares.amount[:count] = amount * np.abs(amount)  # some take others off again
+    def add(self) -> None:
+        self._squares.replace_with_squares(self._flows)
         for stage in self._stages:
-            stage(count)
+            stage()
 
     def clear(self) -> None:
-        for cells in (self._cells, self._certain_cells):
-            touched = cells.touched[: cells.touched_count[0]]
-            cells.amount[touched] = cells.is_touched[touched] = cells.touched_count[0] = 0
+        self._cells.clear()
+        self._certain_cells.clear()
 
     def busiest(self, loads: Cells) -> Busiest:
         """Of the links above the NICs, given the cells that the flows themselves went to."""
@@ -89,7 +96,7 @@ class Hashing:
         return busiest._replace(link=int(links[busiest.link]))
 
 
-def _routers(network: Network, flows: Flows, cells: Cells, row_of_group: Ints) -> list[_Stage]:
+def _routers(network: Network, flows: FlowTable, cells: Cells, row_of_group: Ints) -> list[_Stage]:
     stages: list[_Stage] = [Router(network, flows, cells, row_of_group).route]
     if network.backbone.paths:
         stages.append(_path_router(network, flows, cells, row_of_group, False))
@@ -97,7 +104,7 @@ def _routers(network: Network, flows: Flows, cells: Cells, row_of_group: Ints) -
 
 
 def _path_router(
-    network: Network, flows: Flows, cells: Cells, row_of_group: Ints, squares_shares: bool
+    network: Network, flows: FlowTable, cells: Cells, row_of_group: Ints, squares_shares: bool
 ) -> _Stage:
     from placer.network.fabric.paths import PathRouter
 
@@ -118,8 +125,8 @@ def _in_turn(stages: list[_Stage]) -> _Stage:
     if len(stages) == 1:
         return stages[0]
 
-    def route(count: int) -> None:
+    def route() -> None:
         for stage in stages:
-            stage(count)
+            stage()
 
     return route

@@ -2,13 +2,13 @@
 
 from placer.core.arrays import ints
 from placer.network.building import build_network
-from placer.network.routing import links_between
+from placer.network.routing import pair_router
 from placer.network.tree import Tree
 from tests.support.samples import cluster_of, flat_machine, leaves
 
 
 def way(network, source, target):
-    shares = links_between(network, source, target)
+    shares = pair_router(network)(source, target)
     assert set(shares.values()) == {1}
     return [link.name for link in network.describe(ints(list(shares)))]
 
@@ -36,7 +36,7 @@ def test_between_hosts_bytes_climb_only_to_the_lowest_common_switch():
 
 def test_the_way_back_takes_the_same_cables_in_the_other_direction():
     network = two_leaves()
-    assert {link ^ 1 for link in links_between(network, 0, 4)} == set(links_between(network, 4, 0))
+    assert {link ^ 1 for link in pair_router(network)(0, 4)} == set(pair_router(network)(4, 0))
 
 
 def test_a_direct_nvlink_spares_the_pcie_bridges():

@@ -14,16 +14,18 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.placer.network.flow_table import FlowTable, append
 
 from placer.cost.collectives import patterns
 from placer.cost.collectives.questions import LONGEST_ANSWER, Oracle, Question
 from placer.cost.collectives.rulebook import Plan, Rulebook
 from placer.cost.traffic import Pattern, Traffic
-from placer.network.flows import Flows, Leg
+from placer.network.flows import Leg
 from placer.network.network import Network
 
 Void: Any = cython.typedef(cython.void)
 Ints: Any = cython.typedef(cython.int[::1])  # type: ignore[misc]
+Longs: Any = cython.typedef(cython.long[::1])  # type: ignore[misc]
 MaskTable: Any = cython.typedef(cython.ulonglong[:, ::1])  # type: ignore[misc]
 Reals: Any = cython.typedef(cython.double[::1])  # type: ignore[misc]
 RealTable: Any = cython.typedef(cython.double[:, ::1])  # type: ignore[misc]
@@ -53,6 +55,8 @@ HOST_PART = cython.declare(cython.int, Question.HOST_PART)
 # The fractional part of the golden ratio: multiplying by it spreads near numbers over the top bits.
 SPREAD = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 SLOT_BITS = cython.declare(cython.int, 12)
+# Enough flows to make the call that routes them negligible, and few enough for the first cache
+BATCH = cython.declare(cython.int, 512)
 # How far along a chain of sends, each way, to look for members on the sender's host
 NEAR_SENDS = cython.declare(cython.int, 32)
 
@@ -62,14 +66,16 @@ NEAR_SENDS = cython.declare(cython.int, 32)
 class FlowMaker:
     """Writes the flows of one job's groups, with its ranks on the devices in `device_of`.
 
-    They go into the table `flows`. Whenever that is full, and at the end of a call, `consume` is
-    called with their number. Where groups have latencies, each also has two cells of its own, from
+    They go into the table `flows`. Where groups have latencies, each also has two cells, from
     `first_own_cell` on: first all groups' times on links of their own, then their latencies.
     """
 
     device_of = cython.declare(Ints, visibility="readonly")
-    flows: Any = cython.declare(object, visibility="readonly")
-    consume: Any = cython.declare(object, visibility="public")
+    flows = cython.declare(FlowTable, visibility="readonly")
+    group: cython.long  # whose flows are being written
+    # The groups for `write_listed`, and where each one's flows end
+    listed = cython.declare(Ints, visibility="readonly")
+    ends = cython.declare(Longs, visibility="readonly")
     # The shape of the last group, and the fields of its `Plan`
     part_count = cython.declare(cython.int, visibility="readonly")
     limits = cython.declare(cython.int, visibility="readonly")
@@ -105,36 +111,24 @@ class FlowMaker:
     limits_of_device: Ints
     has_choices: cython.bint
     has_latency: cython.bint
-    runs_nccl: cython.bint
+    runs_nccl = cython.declare(cython.bint, visibility="readonly")
     is_railed: cython.bint  # then the Network needs to know a group's members, to choose its NICs
     first_own_cell: cython.int
-    # The table. The counters are longs, which the C compiler may keep in registers while it writes
-    # to arrays of ints.
-    flow_leg: Ints
-    flow_source: Ints
-    flow_target: Ints
-    flow_group: Ints
-    flow_amount: Reals
-    flow_count: cython.long
-    group: cython.long
+    has_moves: cython.bint
     # The parts of the current group. The arrays for domains and NICs are zero between groups.
     first_devices: Ints  # of each part
     members_in: Ints  # for each domain
     nics_in: Ints  # for each domain
     gpus_in: Masks  # for each routed domain, a bit for each GPU
     nic_user: Ints  # for each NIC, one more than the device that sends through it
-    # For moves
-    has_moves: cython.bint
-    groups_of_rank: Ints
-    groups_of_rank_starts: Ints
-    is_moved: Ints
-    moved_groups: Ints
-    moved_count: cython.int
-    moving_ranks: Ints
-    moving_to: Ints
 
     def __init__(
-        self, traffic: Traffic, network: Network, rulebook: Rulebook, first_own_cell: int
+        self,
+        traffic: Traffic,
+        network: Network,
+        rulebook: Rulebook,
+        first_own_cell: int,
+        has_moves: bool,
     ) -> None:
         self.device_of = np.zeros(traffic.world_size, np.int32)
         self.members = traffic.groups.members
@@ -168,81 +162,38 @@ class FlowMaker:
         self.questions = np.full((1 << SLOT_BITS, 4), len(Question), np.ulonglong)
         self.answers = np.empty((1 << SLOT_BITS, LONGEST_ANSWER))
 
-        self.flows = flows = Flows.blank()
-        self.flow_leg, self.flow_source, self.flow_target, self.flow_group, self.flow_amount = flows
+        self.flows = FlowTable()
+        self.has_moves = has_moves
+        self.listed = np.zeros(len(traffic.groups), np.int32)
+        self.ends = np.zeros(len(traffic.groups), int)
 
         domains = devices.domain.max() + 1
         self.members_in, self.nics_in, self.first_devices = np.zeros((3, domains), np.int32)
         self.gpus_in = np.zeros(domains, np.ulonglong)
         self.nic_user = np.zeros(network.link_count, np.int32)
 
-    def add_groups(self, first: cython.int, end: cython.int) -> None:
-        """Write the flows of the groups from `first` up to `end`."""
+    def write_batches(self, first: cython.int, end: cython.int, consume: Any) -> None:
+        """Write the flows of the groups from `first` up to `end`, and `consume` each batch."""
+        self.flows.count = 0
         for group in range(first, end):
-            self._add_group(group, 1)
-        self._hand_over()
+            self._add_group(group)
+            if self.flows.count >= BATCH or group == end - 1:
+                consume()
+                self.flows.count = 0
 
-    def prepare_moves(self, traffic: Traffic, ranks: Ints, devices: Ints) -> None:
-        """Name the arrays in which `move` finds which ranks go to which devices."""
-        self.has_moves = True
-        memberships = traffic.groups.inverted(traffic.world_size)
-        self.groups_of_rank = memberships.members
-        self.groups_of_rank_starts = memberships.starts
-        self.is_moved, self.moved_groups = np.zeros((2, len(traffic.groups)), np.int32)
-        self.moving_ranks, self.moving_to = ranks, devices
-
-    def move(self, count: cython.int) -> cython.int:
-        """Move `count` ranks, and write their groups' old flows, negated, and then the new ones.
-
-        Returns how many members those groups have.
-        """
-        self.moved_count = 0
-        for i in range(count):
-            rank = self.moving_ranks[i]
-            first, end = self.groups_of_rank_starts[rank], self.groups_of_rank_starts[rank + 1]
-            for entry in range(first, end):
-                self._take_out(self.groups_of_rank[entry])
-                if self.runs_nccl:
-                    self._take_out_next_send_that_leaves(self.groups_of_rank[entry])
-        for i in range(count):
-            self.device_of[self.moving_ranks[i]] = self.moving_to[i]
-        member_count: cython.int = 0
-        for i in range(self.moved_count):
-            group = self.moved_groups[i]
-            self.is_moved[group] = 0
-            member_count += self.starts[group + 1] - self.starts[group]
-            self._add_group(group, 1)
-        self._hand_over()
-        return member_count
+    def write_listed(self, count: cython.int) -> None:
+        """Write the flows of the first `count` groups in `listed`, all at once."""
+        self.flows.count = 0
+        for position in range(count):
+            self._add_group(self.listed[position])
+            self.ends[position] = self.flows.count
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(-1, check=False)
-    def _take_out(self, group: cython.int) -> cython.int:
-        if not self.is_moved[group]:
-            self.is_moved[group] = 1
-            self.moved_groups[self.moved_count] = group
-            self.moved_count += 1
-            self._add_group(group, -1)
-        return 0
-
-    @cython.cfunc
-    @cython.exceptval(-1, check=False)
-    def _take_out_next_send_that_leaves(self, group: cython.int) -> cython.int:
-        """Whether that send is crowded depends on the pairs before it."""
-        for later in range(group + 1, min(group + CROWD, len(self.sends_before))):
-            if not self.sends_before[later]:
-                break
-            if not self._stays_on_host(later):
-                return self._take_out(later)
-        return 0
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(-1, check=False)
-    def _add_group(self, group: cython.int, sign: cython.double) -> cython.int:
+    def _add_group(self, group: cython.int) -> cython.int:
         first, end = self.starts[group], self.starts[group + 1]
-        volume = sign * self.volume[group]
+        volume = self.volume[group]
         self.group = group
         if self.is_railed:
             self._add_members(group)
@@ -255,7 +206,7 @@ class FlowMaker:
         if self.has_latency:
             own_cell = self.first_own_cell + group
             self._write(OFF_NETWORK, 0, own_cell, volume * self.seconds_per_byte)
-            self._write(OFF_NETWORK, 0, own_cell + len(self.volume), sign * self.latency)
+            self._write(OFF_NETWORK, 0, own_cell + len(self.volume), self.latency)
         return 0
 
     @cython.cfunc
@@ -570,23 +521,7 @@ class FlowMaker:
     def _write(
         self, leg: cython.int, source: cython.int, target: cython.int, amount: cython.double
     ) -> cython.int:
-        flow = self.flow_count
-        self.flow_leg[flow] = leg
-        self.flow_source[flow] = source
-        self.flow_target[flow] = target
-        self.flow_group[flow] = self.group
-        self.flow_amount[flow] = amount
-        self.flow_count += 1
-        if self.flow_count == len(self.flow_leg):
-            self._hand_over()
-        return 0
-
-    @cython.cfunc
-    @cython.exceptval(-1, check=False)
-    def _hand_over(self) -> cython.int:
-        count, self.flow_count = self.flow_count, 0
-        self.consume(count)
-        return 0
+        return append(self.flows, leg, source, target, self.group, amount)  # type: ignore[no-any-return]
 
 
 @cython.cfunc

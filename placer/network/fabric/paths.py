@@ -17,10 +17,11 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.placer.network.flow_table import FlowTable
 
 from placer.core.arrays import Groups, ints
 from placer.network.fabric.graph import UNLIMITED, SwitchGraph
-from placer.network.flows import Cells, Flows, Leg
+from placer.network.flows import Cells, Leg
 
 Void: Any = cython.typedef(cython.void)
 Ints: Any = cython.typedef(cython.int[::1])  # type: ignore[misc]
@@ -206,12 +207,7 @@ class PathRouter:
     squares_shares: cython.bint
     attachment: Ints
     domain: Ints
-    # The flows
-    leg: Ints
-    source: Ints
-    target: Ints
-    group: Ints
-    amount: Reals
+    flows: FlowTable
     row_of_group: Ints  # the cell of the first link above the NICs
     # The cells
     cells: Reals
@@ -230,26 +226,26 @@ class PathRouter:
         paths: Paths,
         attachment: Any,
         domain: Any,
-        flows: Flows,
+        flows: FlowTable,
         cells: Cells,
         row_of_group: Any,
         squares_shares: bool = False,
     ) -> None:
         self.paths, self.squares_shares = paths, squares_shares
         self.attachment, self.domain = attachment, domain
-        self.leg, self.source, self.target, self.group, self.amount = flows
+        self.flows = flows
         self.row_of_group = row_of_group
         self.cells, self.is_touched, self.touched, self.touched_count = cells
         self.senders, self.receivers, self.exchanging = np.zeros(
             (3, len(paths.is_surveyed)), np.int32
         )
 
-    def route(self, count: cython.int) -> None:
-        """Add the first `count` flows to the cells."""
-        for flow in range(count):
-            leg, source, target = self.leg[flow], self.source[flow], self.target[flow]
-            amount = self.amount[flow]
-            self.row = self.row_of_group[self.group[flow]]
+    def route(self) -> None:
+        """Add the flows to the cells."""
+        for number in range(self.flows.count):
+            flow = self.flows.rows[number]
+            leg, source, target, amount = flow.leg, flow.source, flow.target, flow.amount
+            self.row = self.row_of_group[flow.group]
             if leg == SWITCHES or (leg == PAIR and self.domain[source] != self.domain[target]):
                 self._add(self.attachment[source], self.attachment[target], amount)
             elif leg == SWITCHES_BOTH_WAYS:

@@ -26,6 +26,7 @@ from cython.cimports.libc.math import sqrt
 
 from placer.core.arrays import offsets, run_lengths
 from placer.cost.model import CostModel
+from placer.cost.moves import Moves
 from placer.cost.time import Peaks, Terms
 
 Void: Any = cython.typedef(cython.void)
@@ -44,6 +45,7 @@ class Annealer:
     """Anneals placements of one job on one network, by the moves of one `Mover`."""
 
     ledger: Any
+    moves: Any
     peaks: Any
     mover: Any
     link_count: cython.int
@@ -76,7 +78,7 @@ class Annealer:
         self.mover = mover
         self.strain = mover.strain
         self.ledger = model.ledger_for_moves()
-        self.ledger.flow_maker.prepare_moves(model.traffic, mover.ranks, mover.targets)
+        self.moves = Moves(self.ledger, mover.ranks, mover.targets)
         self.change, self.is_touched, self.touched, self.touched_count = self.ledger.cells
 
         terms = Terms(self.ledger)
@@ -110,7 +112,7 @@ class Annealer:
         moved_ranks: Ints = self.mover.ranks
         origins: Ints = self.mover.origins
         propose = self.mover.propose
-        make_pending = self.ledger.flow_maker.move  # also moves the ranks in `placement`
+        make_pending = self.moves.move  # also moves the ranks in `placement`
         work_done: cython.long = 0
         next_recount: cython.long = 0
         is_accepted: cython.bint = False
@@ -127,6 +129,7 @@ class Annealer:
             allowed_rise = temperature * self._random_exponential()
             is_accepted = moved_count > 0 and self._pending_rise() <= allowed_rise
             if is_accepted:
+                self.moves.keep()
                 self._keep_pending()
                 has_changed = True
             else:
@@ -151,9 +154,8 @@ class Annealer:
         self.floor = floors
         self.random_state = 1
         self.mover.begin(start)
-        self.ledger.device_of[:] = start
         self.seconds[:] = 0
-        self.ledger.flow_maker.add_groups(0, len(self.ledger.traffic.groups))
+        self.moves.begin(start)
         self._keep_pending()
         self._clear_pending()
         return self._recount()

@@ -11,13 +11,12 @@ from functools import cache
 
 import numpy as np
 
-from placer.core.arrays import Flags, Groups, Ints, Reals, ints
+from placer.core.arrays import Flags, Groups, Ints, Reals
 from placer.measure.inference.interface import Flow
 from placer.measure.inference.levels import ALIKE, ceiling, without_fluke
 from placer.measure.inference.rounds import Rounds, Stage
-from placer.network.flows import Cells, Flows, Leg
 from placer.network.network import Network
-from placer.network.routing import Routing
+from placer.network.routing import pair_router
 
 _FULL = 0.9  # of its rate, for a round to tell whether a cable limits
 
@@ -93,18 +92,12 @@ class Loads:
 
 def router_of(network: Network) -> Callable[[Flow], tuple[list[int], list[float]]]:
     """Gives a flow's links and its share of each, as the cost model routes it."""
-    row = Flows(ints([Leg.PAIR]), ints([0]), ints([0]), ints([0]), np.ones(1))
-    cells = Cells.blank(network.link_count)
-    routing = Routing(network, row, cells, row_of_group=ints([0]))
+    links_between = pair_router(network)
     devices_on = cache(network.devices_on)
 
     @cache
     def route_of(flow: Flow) -> tuple[list[int], list[float]]:
-        row.source[0], row.target[0] = (devices_on(end.host)[end.device] for end in flow)
-        routing.route(1)
-        links = cells.touched[: cells.touched_count[0]]
-        route = links.tolist(), cells.amount[links].tolist()
-        cells.amount[links] = cells.is_touched[links] = cells.touched_count[0] = 0
-        return route
+        shares = links_between(*(devices_on(end.host)[end.device] for end in flow))
+        return list(shares), list(shares.values())
 
     return route_of

@@ -121,7 +121,7 @@ CTRL_C = (
     "moment",
     [
         "os.fsync = ctrl_c",
-        "import sys; sys.addaudithook(lambda _, on: on[:1] == ('typer',) and ctrl_c())",
+        "import sys; sys.addaudithook(lambda _, on: on[:1] == ('numpy',) and ctrl_c())",
     ],
     ids=["writing", "importing"],
 )

@@ -68,7 +68,21 @@ def _run_command() -> None:
         from placer.cli.exec import command
 
         command.main(sys.argv[2:])
-    else:
-        from placer.cli.app import app_for
+    elif not _has_run_plainly(name, sys.argv[2:]):
+        from placer.cli.parsing.with_typer import app_for
 
         app_for(name)()
+
+
+def _has_run_plainly(name: str, words: list[str]) -> bool:
+    """Run the command if its words are plain enough to read without typer."""
+    from placer.cli.commands import COMMANDS, function_of
+    from placer.cli.parsing.plain import keywords_for
+
+    if name not in COMMANDS or COMMANDS[name].passes_options_on:
+        return False
+    function = function_of(name)
+    keywords = keywords_for(function, words)
+    if keywords is not None:
+        function(**keywords)
+    return keywords is not None

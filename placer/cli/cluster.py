@@ -5,11 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from placer.cli import options
 from placer.cli.cluster_options import SPEC_HELP
 from placer.cli.output import emit, print_rich
+from placer.cli.parsing.declared import Argument, Option
 from placer.core.errors import InputError
 
 

@@ -5,10 +5,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from placer.cli import options
 from placer.cli.output import emit
+from placer.cli.parsing.declared import Argument, Option
 from placer.core.errors import InputError
 from placer.launch import launchers
 

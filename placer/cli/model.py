@@ -5,10 +5,11 @@ import sys
 from dataclasses import fields
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Context
 
 from placer.cli import options
 from placer.cli.output import emit
+from placer.cli.parsing.declared import Argument, Option
 from placer.core.errors import InputError
 
 

@@ -5,9 +5,8 @@ from enum import StrEnum
 from inspect import Parameter, signature
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from placer.cli.cluster_options import CLUSTER_OPTIONS, SPEC_HELP
+from placer.cli.parsing.declared import Argument, Option
 
 
 class Strategy(StrEnum):
@@ -45,10 +44,7 @@ Seed = Annotated[int, Option(help="The same input and seed give the same mapping
 
 
 def with_cluster_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's last parameter, `**cluster_options`, into the options of Cluster.load.
-
-    typer reads a command's options from its signature and annotations, so this rewrites both.
-    """
+    """Turn a command's last parameter, `**cluster_options`, into the options of Cluster.load."""
     declared = signature(command)
     parameters = list(declared.parameters.values())[:-1]
     for row in CLUSTER_OPTIONS:
@@ -57,6 +53,5 @@ def with_cluster_options(command: Callable[..., None]) -> Callable[..., None]:
         parameters.append(
             Parameter(row.keyword, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         )
-        command.__annotations__[row.keyword] = annotation
     command.__signature__ = declared.replace(parameters=parameters)  # type: ignore[attr-defined]
     return command

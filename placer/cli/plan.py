@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from placer.cli import options
 from placer.cli.output import emit
+from placer.cli.parsing.declared import Argument, Option
 from placer.core.errors import InputError
 
 _PROGRAM = "{program}"  # in -o, it stands for the program's file name without its ending

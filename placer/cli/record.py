@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit
 
+from placer.cli.parsing.declared import Argument, Option
 from placer.cli.trace import emit_program_of
 from placer.core.errors import InputError, PlacerError, needing_torch
 

@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
 from placer.cli import options
 from placer.cli.output import emit, print_rich
+from placer.cli.parsing.declared import Option
 
 if TYPE_CHECKING:
     from placer.api.placement import Placement

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-from typer import Argument
-
 from placer.cli import options
 from placer.cli.output import emit
+from placer.cli.parsing.declared import Argument
 
 
 def schema(

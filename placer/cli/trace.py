@@ -4,10 +4,9 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
 from placer.cli import options
 from placer.cli.output import emit
+from placer.cli.parsing.declared import Argument, Option
 
 if TYPE_CHECKING:
     from placer.program.sources.observed.log import RankLog

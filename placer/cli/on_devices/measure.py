@@ -4,11 +4,10 @@ import os
 import sys
 from typing import Annotated, Any
 
-from typer import Option
-
 from placer.cli import options
 from placer.cli.on_devices import shared
 from placer.cli.output import emit
+from placer.cli.parsing.declared import Option
 
 
 @options.with_cluster_options

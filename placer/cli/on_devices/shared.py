@@ -3,8 +3,7 @@
 import sys
 from typing import Annotated
 
-from typer import Option
-
+from placer.cli.parsing.declared import Option
 from placer.core.errors import InputError, PlacerError, needing_torch
 
 TIMEOUT_SECONDS = 120

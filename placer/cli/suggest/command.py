@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Context
 
 from placer.cli import model, options
 from placer.cli.output import emit
+from placer.cli.parsing.declared import Option
 
 
 def _held(text: str, **settings: Any) -> Any:

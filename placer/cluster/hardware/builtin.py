@@ -1,7 +1,6 @@
 """The built-in machines: one file of nominal facts each, in topologies/."""
 
 from functools import cache
-from importlib.resources import files
 
 from placer.cluster.hardware import catalogue, cpus
 from placer.cluster.hardware.catalogue import GpuModel
@@ -39,7 +38,7 @@ class _MachineFile(Part, frozen=True):
 
 def names() -> list[str]:
     """The built-in machines. Files that start with an underscore are the tables they share."""
-    entries = (entry.name for entry in files(catalogue.PACKAGE).iterdir())
+    entries = (entry.name for entry in catalogue.FOLDER.iterdir())
     return sorted(
         entry.removesuffix(".toml")
         for entry in entries

@@ -3,7 +3,8 @@
 import tomllib
 from collections.abc import Iterable
 from functools import cache
-from importlib.resources import files
+from importlib import import_module
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from placer.core.files import convert
 from placer.core.units import Bandwidth, Duration, Size
 
 T = TypeVar("T")
-PACKAGE = "placer.topologies"
+# importlib.resources would find it too, but takes 4 ms to import.
+FOLDER = Path(import_module("placer.topologies").__path__[0])
 UNKNOWN_PORT_RATE = 10e9 / 8  # bytes per second of a port that gives no speed, as in NCCL
 
 
@@ -89,7 +91,7 @@ class LinkRates(Part, frozen=True):
 
 def load(name: str, kind: type[T]) -> T:
     """One of the files in topologies/."""
-    return convert(tomllib.loads((files(PACKAGE) / f"{name}.toml").read_text("utf-8")), kind)
+    return convert(tomllib.loads((FOLDER / f"{name}.toml").read_text("utf-8")), kind)
 
 
 @cache

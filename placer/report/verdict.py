@@ -140,8 +140,11 @@ def _gain_if_non_blocking(placement: Placement) -> str | None:
     if not (planned and default and _beats_default(placement)):
         return None
     gain = _ratio(_whole(placement, default), _whole(placement, planned))
-    advice = measuring_advice(placement.cluster)
-    return f"If the assumed uplinks are non-blocking, the gain is {gain}. {advice} would settle it."
+    verdict = f"If the assumed uplinks are non-blocking, the gain is {gain}."
+    cost = placement.cost
+    if gain == _ratio(_whole(placement, cost.default_seconds), _whole(placement, cost.seconds)):
+        return verdict  # there is nothing to settle
+    return f"{verdict} {measuring_advice(placement.cluster)} would settle it."
 
 
 def _forgone(placement: Placement) -> str | None:

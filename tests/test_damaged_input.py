@@ -18,7 +18,7 @@ from placer.core import cuda_mask, hostlist
 from placer.core.errors import InputError
 from placer.core.units import Bandwidth, Duration, Size
 from tests.support.damage import change_text, damaged, places
-from tests.support.readers import SAMPLES
+from tests.support.readers import OPTIONAL, SAMPLES
 
 ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", "250"))
 JSON = [name for name, (text, _) in SAMPLES.items() if text.startswith("{")]
@@ -35,25 +35,27 @@ def outcome(tmp_path, monkeypatch):
     def of(name, text):
         (tmp_path / "file").write_bytes(text.encode(errors="surrogatepass"))
         try:
-            return SAMPLES[name][1](tmp_path / "file")
+            return (SAMPLES | OPTIONAL)[name][1](tmp_path / "file")
         except InputError as error:
             return error
 
     return of
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", SAMPLES | OPTIONAL)
 def test_files(outcome, name):
+    text, _ = (SAMPLES | OPTIONAL)[name]
     loaded = 0
     for seed in range(ROUNDS):
-        result = outcome(name, damaged(SAMPLES[name][0], Random(seed)))
+        result = outcome(name, damaged(text, Random(seed)))
         if isinstance(result, InputError):
             assert len(str(result)) < 2000, seed
             assert str(result).replace("\n", "").isprintable(), seed
         else:
             assert not UNSOUND.search(result), seed
             loaded += 1
-    assert 0 < loaded < ROUNDS
+    assert loaded > 0
+    assert loaded < ROUNDS or name in OPTIONAL
 
 
 def test_pickles(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from placer import Cluster, Program
 from placer.core.errors import InputError
 from placer.core.units import Bandwidth, Duration, Size
-from tests.support.readers import SAMPLES
+from tests.support.readers import OPTIONAL, SAMPLES
 
 WAYS = {
     "byte order mark": lambda text: text.encode("utf-8-sig"),
@@ -29,17 +29,27 @@ WAYS = {
 def outcome(tmp_path):
     def of(name, content):
         (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return SAMPLES[name][1](tmp_path / "file")
+        return (SAMPLES | OPTIONAL)[name][1](tmp_path / "file")
 
     return of
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", [*SAMPLES, "deepspeed", "deepspeed hosts"])
 def test_every_way_to_save_a_file(outcome, name):
-    text, _ = SAMPLES[name]
+    text, _ = (SAMPLES | OPTIONAL)[name]
     expected = outcome(name, text)
     for way, save in WAYS.items():
         assert outcome(name, save(text)) == expected, way
+
+
+@pytest.mark.parametrize("prompt", ["$", "me@login1:~/run$", "(env) [root@login1 ~]#"])
+@pytest.mark.parametrize(
+    "name", ["scontrol", "sinfo", "host file", "kubernetes yaml", "nccl", "iblinkinfo", "matrix"]
+)
+def test_a_copy_from_a_terminal(outcome, name, prompt):
+    text, _ = SAMPLES[name]
+    copied = f"{prompt} cat file\r\n{text.rstrip()}\n{prompt} "
+    assert outcome(name, copied) == outcome(name, text)
 
 
 @pytest.mark.parametrize("name", ["trace", "record", "flight"])

@@ -46,6 +46,39 @@ CONFIG = {
 }
 VLLM_YAML = "model: org/name\ntensor-parallel-size: 2\npipeline_parallel_size: 2\n"
 TORCHTITAN_TOML = '[model]\nflavor = "toy"\n[parallelism]\ntensor_parallel_degree = 2\n'
+SGLANG_YAML = "model-path: org/name\ntp-size: 4\npp-size: 2\n"
+MEGATRON_YAML = """\
+language_model: {num_layers: 4, hidden_size: 256, num_attention_heads: 8}
+model_parallel:
+  tensor_model_parallel_size: 2
+  bf16: true
+seq_length: 512
+global_batch_size: 16
+"""
+ACCELERATE_YAML = """\
+distributed_type: FSDP
+num_processes: 8
+num_machines: 2
+mixed_precision: bf16
+fsdp_config:
+  fsdp_sharding_strategy: HYBRID_SHARD
+"""
+DEEPSPEED = {
+    "train_batch_size": 32,
+    "bf16": {"enabled": True},
+    "zero_optimization": {"stage": 3, "mics_shard_size": 2},
+    "tensor_parallel": {"autotp_size": 2},
+}
+TORCHTITAN_REGISTRY = """\
+def base():
+    return Config(parallelism=ParallelismConfig(tensor_parallel_degree=2))
+
+def mine():
+    config = base()
+    config.training.local_batch_size = 2 * 4
+    return config
+"""
+MODELOPT = {"quantization": {"quant_algo": "NVFP4", "group_size": 16, "exclude_modules": ["*gate"]}}
 RECORD = {
     "placer_rank_log": True,
     "version": 1,
@@ -174,6 +207,7 @@ n2|gpu*|up|mixed|gpu:gb200:4(S:0-1)|gpu:gb200:2(IDX:0,3)|n2
 """
 HOST_FILE = "n2 slots=2\nn1:2\nn3\nn3\n"
 FABRIC = example_dumps.railed(hosts=1, adapters=("mlx5_0", "mlx5_1"))
+GUIDS = "VM_hostname vm1\n" + "".join(f"0x{each.guid:016x}\n" for each in FABRIC.adapters[:2])
 RAILS = json.loads((ROOT / "examples/rails.json").read_text())
 
 
@@ -223,13 +257,32 @@ def _config(path):
     return program.to_json().decode()
 
 
-def _command(*words):
-    """For the config file that ends this command."""
+def _modelopt(path):
+    path.with_name("hf_quant_config.json").write_bytes(path.read_bytes())
+    path.write_text(json.dumps(CONFIG | {"quantization_config": None}))
+    return _config(path)
+
+
+def _command(line):
+    """For the file that stands at FILE in this command."""
 
     def read(path):
-        return read_command([*words, str(path)], {}).program(8).program.to_json().decode()
+        words = [str(path) if word == "FILE" else word for word in line.split()]
+        return read_command(words, {}).program(8).program.to_json().decode()
 
     return read
+
+
+def _registry(path):
+    path.replace(path.with_name("recipes.py"))
+    line = f"env -C {path.parent} python -m torchtitan.train --module recipes --config mine"
+    return _command(line)(path)
+
+
+def _guids(path):
+    path.with_name("dump").write_text(example_dumps.FORMATS["ibnetdiscover"](FABRIC))
+    cluster = placer.Cluster.load(path.with_name("dump"), path, machine="pcie-8")
+    return cluster.to_json().decode() + planned(PROGRAM, cluster)
 
 
 def _calls(path):
@@ -248,8 +301,13 @@ SAMPLES = {
     "cluster": ((DATA / "version-1/cluster.json").read_text(), _cluster),
     "mapping": ((DATA / "version-1/mapping.json").read_text(), _mapping),
     "config": (_json(CONFIG), _config),
-    "vllm": (VLLM_YAML, _command("vllm", "serve", "--config")),
-    "torchtitan": (TORCHTITAN_TOML, _command("train.py", "--job.config_file")),
+    "vllm": (VLLM_YAML, _command("vllm serve --config FILE")),
+    "sglang": (SGLANG_YAML, _command("sglang serve --config FILE")),
+    "megatron": (MEGATRON_YAML, _command("pretrain_gpt.py --yaml-cfg FILE")),
+    "accelerate": (ACCELERATE_YAML, _command("accelerate launch --config_file FILE train.py")),
+    "torchtitan": (TORCHTITAN_TOML, _command("train.py --job.config_file FILE")),
+    "modelopt": (_json(MODELOPT), _modelopt),
+    "guids": (GUIDS, _guids),
     "record": (_json(RECORD), _calls),
     "trace": (_json(TRACE), _calls),
     "flight": (_json(FLIGHT), _calls),
@@ -271,4 +329,10 @@ SAMPLES = {
     "nccl-tests": (example_logs.SAMPLE, _cluster),
     "rails": (_json(RAILS), _cluster),
     **{name: (printed(FABRIC), _dump) for name, printed in example_dumps.FORMATS.items()},
+}
+# A command still starts where one of these cannot be read, so no damage to them is refused.
+OPTIONAL = {
+    "deepspeed": (_json(DEEPSPEED), _command("train.py --deepspeed_config FILE")),
+    "deepspeed hosts": ("n1 slots=4\nn2 slots=4\n", _command("deepspeed -H FILE train.py")),
+    "torchtitan registry": (TORCHTITAN_REGISTRY, _registry),
 }

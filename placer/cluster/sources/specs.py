@@ -30,6 +30,9 @@ from placer.core.errors import InputError, check_limit, choose_from, located
 from placer.core.files import LOCALHOST, FilePath, read_text, unfenced
 
 _NOT_JSON_OR_XML = r"[^{<]"
+# A shell's prompt and its command: `$ sinfo`, `me@login:~$ sinfo` or `(env) [me@login ~]# sinfo`
+_PROMPT = re.compile(r" *(\(\S+\) )?(\$|(\[\S+@.+?\]|[\w.-]+@\S+?) ?[$#%])( .*)?\s*")
+_LONGEST_PROMPT = 1000
 # In the subfolders of a folder of logs
 MOST_FILES_BELOW = 1 << 16
 MOST_MEBIBYTES_BELOW = 1 << 11
@@ -149,7 +152,7 @@ def _read_log(text: str, name: str, options: ReadOptions) -> list[Source]:
 
 
 def _read_text(whole: str, options: ReadOptions) -> Source:
-    block = unfenced(whole)
+    block = _without_prompts(unfenced(whole))
     for file_format in FILE_FORMATS:
         text = whole if file_format.whole_text else block
         if not file_format.may_fit(text):
@@ -161,9 +164,19 @@ def _read_text(whole: str, options: ReadOptions) -> Source:
     found = f"begins with {whole.strip()[:40]!r}" if whole.strip() else "is empty"
     raise InputError(
         f"the file {found}; give cluster JSON, a scheduler's topology, a log of nccl-tests, "
-        "NCCL's topology XML, a host file, the output of `sinfo`, `ibnetdiscover`, `iblinkinfo` or "
-        "`rocm-smi --showtopo`, or that of `nvidia-smi topo -m` with its header row"
+        "NCCL's topology XML, a host file, the output of `kubectl get nodes,pods -A -o json`, "
+        "`sinfo`, `ibnetdiscover`, `iblinkinfo` or `rocm-smi --showtopo`, or that of "
+        "`nvidia-smi topo -m` with its header row"
     )
+
+
+def _without_prompts(text: str) -> str:
+    """A copy from a terminal begins and ends with a prompt. The other lines keep their numbers."""
+    first = text[:_LONGEST_PROMPT].lstrip().partition("\n")[0]
+    if not _PROMPT.fullmatch(first):
+        return text
+    rest, _, last = text.replace(first, "", 1).rstrip().rpartition("\n")
+    return f"{rest}\n" if _PROMPT.fullmatch(last[:_LONGEST_PROMPT]) else f"{rest}\n{last}\n"
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> list[Source]:

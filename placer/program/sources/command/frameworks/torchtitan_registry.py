@@ -2,9 +2,12 @@
 
 import ast
 import math
+import warnings
 from contextlib import suppress
 
 from placer.program.sources.command.options import Options
+
+MOST_CHARACTERS = 1_000_000  # its syntax tree takes a hundred times its size
 
 _SECTION_OF_CLASS = {"ParallelismConfig": "parallelism.", "TrainingConfig": "training."}
 _CHECKPOINTING = {"FullAC": "full", "SelectiveAC": "selective"}
@@ -18,7 +21,11 @@ def settings_of_function(source: str, name: str) -> Options:
     8
     """
     settings: dict[str, object] = {}
-    with suppress(SyntaxError, ValueError, RecursionError):
+    if len(source) > MOST_CHARACTERS:
+        return Options()
+    # Python reports deep nesting as a MemoryError, and the job will give any warning itself.
+    unreadable = (SyntaxError, ValueError, RecursionError, MemoryError)
+    with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
         body = ast.parse(source).body
         functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
         _gather(name, functions, settings)

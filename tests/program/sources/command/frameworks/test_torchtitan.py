@@ -46,6 +46,12 @@ def test_a_registrys_function_is_read_as_text(tmp_path):
     assert job_of(command).program(16).is_model_known
 
 
+@pytest.mark.parametrize("more", ["x = 1\n" * 200_000, "-" * 90_000 + "1"], ids=["long", "deep"])
+def test_a_registry_that_is_too_much_to_parse_sets_nothing(tmp_path, more):
+    (tmp_path / "recipes.py").write_text(REGISTRY + more)
+    assert mesh_of(f"env -C {tmp_path} {TRAIN} --module recipes --config mine", 16) == "dp=16"
+
+
 def test_its_own_recipes_are_known_without_their_source():
     assert mesh_of(f"{TRAIN} --module llama3 --config llama3_70b", 16) == "dp=2 tp=8"
 

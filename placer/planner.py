@@ -13,7 +13,6 @@ from placer.cluster.hardware.speeds import Speeds, speed_of
 from placer.core.arrays import Groups, Ints, ints
 from placer.core.errors import InputError, check_choice, located
 from placer.core.files import FilePath
-from placer.cost.bounds import lower_bound
 from placer.cost.compute.pacing import first_token_seconds
 from placer.cost.model import CostModel
 from placer.cost.score import TIE, Score
@@ -35,7 +34,15 @@ from placer.search.replanning import (
     on_whole_spares,
     with_survivors_pinned,
 )
-from placer.search.strategies import STRATEGIES, OnProgress, Settings, Solution, solve, solve_safely
+from placer.search.strategies import (
+    STRATEGIES,
+    OnProgress,
+    Settings,
+    Solution,
+    bound_of,
+    solve,
+    solve_safely,
+)
 
 # How far apart two sums of the same times may lie, if they were added in different orders.
 _ROUNDING = 1e-9
@@ -73,14 +80,13 @@ def place(
     problem, first = _first_placement(program, model, contiguous)
     survivors = None if kept is None else _survivors(problem, kept)
 
-    bound = lower_bound(model)
-    fresh = chosen = solve(problem, first, bound, settings)
+    fresh = chosen = solve(problem, first, settings)
     is_searched = strategy == "auto" and keep is None
     forgone = replan = None
     if is_searched:
         chosen, forgone = _safe_solution(problem, first, fresh, settings)
     elif survivors is not None:
-        chosen = solve(survivors.problem, survivors.start, bound, settings)
+        chosen = solve(survivors.problem, survivors.start, settings)
         whole = on_whole_spares(survivors.problem, survivors.lost_hosts, chosen.score)
         chosen = chosen._replace(score=whole)
         moved = np.flatnonzero(chosen.score.device_of != survivors.old_device_of)
@@ -133,7 +139,7 @@ def placement_at(program: Program, network: Network, device_of: Ints) -> Placeme
     """The given devices, with what the cost model says of them."""
     model = CostModel.of(program, network)
     default = model.score(ints(np.arange(program.world_size)))
-    cost = _cost(program, model, model.score(device_of), default, lower_bound(model).seconds)
+    cost = _cost(program, model, model.score(device_of), default, bound_of(model).seconds)
     return Placement(program, model, device_of, cost, assumptions(program, network, device_of))
 
 
@@ -141,7 +147,7 @@ def fastest_on(program: Program, network: Network, settings: Settings, contiguou
     """Each rank's device in the fastest placement that is found, with no thought for doubt."""
     model = CostModel.of(program, network)
     problem, first = _first_placement(program, model, contiguous)
-    return solve(problem, first, lower_bound(model), settings).score.device_of
+    return solve(problem, first, settings).score.device_of
 
 
 def cautious_near(
@@ -150,7 +156,7 @@ def cautious_near(
     """The placement `device_of`, or a safer one if that might lose to the default order."""
     model = CostModel.of(program, network)
     problem, first = _first_placement(program, model, contiguous)
-    given = Solution(model.score(device_of), lower_bound(model).seconds)
+    given = Solution(model.score(device_of), bound_of(model).seconds)
     safe, forgone = _safe_solution(problem, first, given, settings)
     cost = _cost(program, model, safe.score, problem.default, given.least_seconds)
     assumed = assumptions(program, network, safe.score.device_of)

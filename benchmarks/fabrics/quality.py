@@ -10,7 +10,6 @@ from benchmarks.fabrics.cases import CASES
 from benchmarks.measure import Table, at_most
 from placer import Cluster, Program
 from placer.core.arrays import Ints
-from placer.cost.bounds import lower_bound
 from placer.cost.model import CostModel
 from placer.search.constraints.rules import Rules
 from placer.search.effort import EFFORTS
@@ -65,4 +64,4 @@ def _on_flattened_tree(program: Program, model: CostModel) -> Ints:
     flat = CostModel.of(program, model.network.flattened)
     problem = Problem(flat, Rules.of(program, flat.tree, contiguous=False))
     settings = Settings("auto", EFFORTS["normal"], seed=0, on_progress=None)
-    return solve(problem, problem.default, lower_bound(flat), settings).score.device_of
+    return solve(problem, problem.default, settings).score.device_of

@@ -17,14 +17,19 @@ from typing import Any, NamedTuple
 import cython
 import numpy as np
 from cython.cimports.libc.math import sqrt
+from cython.cimports.placer.cost.alike import Fingerprints
 
 from placer.core import arrays
 from placer.cost.ledger import Ledger
 from placer.cost.schedule import Schedule
 
+Void: Any = cython.typedef(cython.void)
 Ints: Any = cython.typedef(cython.int[::1])  # type: ignore[misc]
 IntTable: Any = cython.typedef(cython.int[:, ::1])  # type: ignore[misc]
 Reals: Any = cython.typedef(cython.double[::1])  # type: ignore[misc]
+Masks: Any = cython.typedef(cython.ulonglong[::1])  # type: ignore[misc]
+
+SLOT_BITS = cython.declare(cython.int, 14)  # of the table of phases that were timed before
 
 
 @cython.ccall
@@ -58,13 +63,15 @@ class Clock:
         return float(self.seconds)
 
     @cython.cfunc
-    def start(self, seconds: cython.double) -> None:
+    @cython.exceptval(check=False)
+    def start(self, seconds: cython.double) -> Void:
         self.seconds = seconds
         for window in range(len(self.hiding_left)):
             self.hiding_left[window] = self.hiding_seconds[window]
 
     @cython.cfunc
-    def add(self, phase: cython.int, seconds: cython.double) -> None:
+    @cython.exceptval(check=False)
+    def add(self, phase: cython.int, seconds: cython.double) -> Void:
         seconds *= self.stretch[phase]
         window = self.window[phase]
         if window >= 0:
@@ -145,6 +152,7 @@ class Peaks:
 class Timer:
     """Times placements of one job on one network, a phase at a time."""
 
+    ledger: Any
     schedule: Any
     clock: Clock
     write_batches: Any
@@ -171,6 +179,7 @@ class Timer:
 
     def __init__(self, ledger: Ledger, schedule: Schedule) -> None:
         """The phases of `ledger` share one row."""
+        self.ledger = ledger
         self.schedule, self.clock = schedule, Clock(schedule)
         self.write_batches, self.route = ledger.flow_maker.write_batches, ledger.route
         self.hashing, self.loads = ledger.hashing, ledger.cells
@@ -202,21 +211,30 @@ class Timer:
         """The `StepTimes` of many placements.
 
         One that passes `limit`, or `tolerance` times an earlier one, is given up. It gets a time of
-        infinity.
+        infinity. A phase with the same loads as before is not timed again.
         """
         result = StepTimes(self.schedule.lag(np.asarray(placements)), np.zeros(len(placements)))
         seconds: Reals = result.seconds
         uplink_bytes: Reals = result.uplink_bytes
         infinity: cython.double = np.inf
+        fingerprints: Fingerprints = Fingerprints(self.ledger)
+        known: Masks = np.zeros(1 << SLOT_BITS, np.ulonglong)
+        known_seconds: Reals = np.empty(len(known))
+        known_bytes: Reals = np.empty(len(known))
         for number in range(len(placements)):
             for rank in range(len(self.device_of)):
                 self.device_of[rank] = placements[number, rank]
             self.clock.start(seconds[number])
             for phase in range(len(self.phase_starts) - 1):
-                self._time_phase(phase)
-                self.clock.add(phase, phase_seconds(self.link_time, self.latency))
+                fingerprint = fingerprints.of_phase(phase)
+                slot: cython.int = fingerprint >> (64 - SLOT_BITS)
+                if known[slot] != fingerprint or not fingerprint:
+                    self._time_phase(phase)
+                    known[slot], known_bytes[slot] = fingerprint, self.uplink_bytes
+                    known_seconds[slot] = phase_seconds(self.link_time, self.latency)
+                self.clock.add(phase, known_seconds[slot])
                 seconds[number] = self.clock.seconds
-                uplink_bytes[number] += self.uplink_bytes
+                uplink_bytes[number] += known_bytes[slot]
                 if seconds[number] > limit:
                     seconds[number] = infinity
                     break

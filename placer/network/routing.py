@@ -8,15 +8,18 @@ flows ──> NicChooser ──┬──> Router        hosts' own links, and a 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from placer.core.arrays import Ints, ints
-from placer.network.collisions import Busiest, Moments, expected_busiest
 from placer.network.flow_table import FlowTable
 from placer.network.flows import Cells, Leg
 from placer.network.network import Network
 from placer.network.router import Router
+
+if TYPE_CHECKING:
+    from placer.network.collisions import Busiest
 
 _Stage = Callable[[], None]
 
@@ -85,6 +88,8 @@ class Hashing:
 
     def busiest(self, loads: Cells) -> Busiest:
         """Of the links above the NICs, given the cells that the flows themselves went to."""
+        from placer.network.collisions import Busiest, Moments, expected_busiest
+
         network = self._network
         touched = np.sort(loads.touched[: loads.touched_count[0]])
         links = touched[(touched >= network.first_uplink) & (touched < network.link_count)]

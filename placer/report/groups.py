@@ -20,8 +20,6 @@ from placer.cost.lowering import traffic_of
 from placer.network.wiring import Link
 from placer.placement import Placement
 from placer.program import Op, Program
-from placer.report.fabric.crossings import Crossings, crossing_remark
-from placer.report.fabric.limits import LinkFaults, fault_remarks
 from placer.report.wording import counted, counted_range, number_range, rate
 
 _MOST_ROWS = 6
@@ -44,19 +42,20 @@ def group_lines(placement: Placement) -> list[str]:
 
     rows = []
     network = placement.network
-    faults = LinkFaults(network)
-    crossings = Crossings(placement) if network.is_railed else None
+    on_fabric = None
+    if network.fabric:
+        from placer.report.fabric.remarks import Remarks
+
+        on_fabric = Remarks(placement)
     for groups in heaviest_first[:_MOST_ROWS]:
         ops = ops_on[groups]
         busiest = _busiest_link(placement, ops)
         if busiest is None:
             continue
         [link] = network.describe(ints([busiest]))
-        remarks = fault_remarks(faults.at(busiest))
-        if remarks or (network.fabric and busiest >= network.first_uplink):
-            link = link._replace(medium=link.name)
-        if crossings and (share := crossings.share(ops, placement.device_of)):
-            remarks.append(crossing_remark(share))
+        remarks: list[str] = []
+        if on_fabric:
+            link, remarks = on_fabric.about(ops, busiest, link)
         rows.append(_Row(ops[0].label, _whereabouts(placement, groups), link, remarks))
     lines = _aligned(rows)
     if len(ops_on) > _MOST_ROWS:

@@ -37,13 +37,16 @@ def is_small(problem: Problem) -> bool:
 
 def all_placements(problem: Problem) -> Ints:
     """A row for each placement that follows the rules."""
-    pins = problem.rules.pins
-    is_loose = pins < 0
-    free_devices = unused(len(problem.tree), pins)
-    arrangements = _arrangements(len(free_devices), int(is_loose.sum()))
-    placements = np.tile(pins, (len(arrangements), 1))
-    placements[:, is_loose] = free_devices[arrangements]
-    return ints(placements[problem.rules.allow(problem.tree, placements)])
+    rules = problem.rules
+    loose_ranks = np.flatnonzero(rules.pins < 0)
+    free_devices = ints(unused(len(problem.tree), rules.pins))
+    columns = _arrangements(len(free_devices), len(loose_ranks))
+    placements = np.tile(ints(rules.pins), (columns.shape[1], 1))
+    for rank, column in zip(loose_ranks, columns, strict=True):
+        placements[:, rank] = free_devices.take(column)
+    if len(rules.kept) or rules.contiguous:
+        return placements[rules.allow(problem.tree, placements)]
+    return placements
 
 
 def best_among(problem: Problem, placements: Ints) -> Optimum:
@@ -53,16 +56,17 @@ def best_among(problem: Problem, placements: Ints) -> Optimum:
 
 
 def _arrangements(items: int, length: int) -> Ints:
-    """Every row of `length` different numbers below `items`, in lexicographic order.
+    """Every column of `length` different numbers below `items`, in lexicographic order.
 
-    This is `itertools.permutations`, built a column at a time, which is far faster.
+    This is `itertools.permutations`, built a row at a time, which is far faster.
 
     >>> _arrangements(3, 2).tolist()
-    [[0, 1], [0, 2], [1, 0], [1, 2], [2, 0], [2, 1]]
+    [[0, 0, 1, 1, 2, 2], [1, 2, 0, 2, 0, 1]]
     """
+    dtype = np.min_scalar_type(items)
     if length == 0:
-        return np.zeros((1, 0), np.int32)
+        return np.zeros((0, 1), dtype)
     shorter = _arrangements(items - 1, length - 1)
-    first = np.repeat(np.arange(items, dtype=np.int32), len(shorter))[:, np.newaxis]
-    rest = np.tile(shorter, (items, 1))
-    return np.hstack((first, np.where(rest < first, rest, rest + 1)))  # the rest skips the first
+    first = np.repeat(np.arange(items, dtype=dtype), shorter.shape[1])
+    rest = np.tile(shorter.astype(dtype), items)
+    return np.vstack((first, rest + (rest >= first)))  # the rest skips the first

@@ -85,6 +85,8 @@ class Problem:
             rows = _with_least(rows, np.where(uplink_bytes < 1, 0, uplink_bytes)[rows])
             if len(rows) > 1:  # this one is slow to work out
                 rows = _with_least(rows, self._crossed_rails(placements[rows]))
+        if (placements[rows[0]] == self.default.device_of).all():
+            return int(rows[0])  # as in an enumeration, where all rows may tie
         rows = _with_least(rows, self._moved_ranks(placements[rows]) > 0)
         if len(rows) > 1:
             slots = self._slots(placements[rows])

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
-from placer.cost.bounds import Bound, lower_bound
 from placer.cost.model import CostModel
 from placer.cost.score import Score
 from placer.search import exhaustive
@@ -14,12 +14,17 @@ from placer.search.caution import Caution
 from placer.search.effort import Effort
 from placer.search.problem import Problem
 
+if TYPE_CHECKING:
+    from placer.cost.bounds import Bound
+
 STRATEGIES = ("auto", "bfs", "default")
 
 # Told the share of the work that is done and the best time so far; returning True ends the search.
 OnProgress = Callable[[float, float], bool | None]
 
 _MOST_OTHER_SEARCHES = 2  # under the readings in which the fastest placement loses
+
+_BOUNDS: WeakKeyDictionary[CostModel, Bound] = WeakKeyDictionary()
 
 
 class Settings(NamedTuple):
@@ -35,18 +40,28 @@ class Solution(NamedTuple):
     stopped_early: bool = False
 
 
-def solve(problem: Problem, first: Score, bound: Bound, settings: Settings) -> Solution:
+def solve(problem: Problem, first: Score, settings: Settings) -> Solution:
     """The fastest placement that the strategy finds. `first` is one that follows the rules."""
     if settings.strategy == "default" or (problem.rules.pins >= 0).all():
-        return Solution(first, bound.seconds)
+        return Solution(first, bound_of(problem.model).seconds)
     if settings.strategy == "bfs":
         from placer.search.starts.bfs import breadth_first
 
-        return Solution(problem.lawful(breadth_first(problem)) or first, bound.seconds)
+        found = problem.lawful(breadth_first(problem)) or first
+        return Solution(found, bound_of(problem.model).seconds)
     if exhaustive.is_small(problem) and _is_quick(problem.model):
         optimum = exhaustive.best_among(problem, exhaustive.all_placements(problem))
         return Solution(problem.score(optimum.device_of), optimum.least_seconds)
-    return _compacted(problem, _search(problem, [first], bound, settings))
+    return _compacted(problem, _search(problem, [first], bound_of(problem.model), settings))
+
+
+def bound_of(model: CostModel) -> Bound:
+    """A model's lower bound, worked out once. A case that is enumerated needs none."""
+    from placer.cost.bounds import lower_bound
+
+    if model not in _BOUNDS:
+        _BOUNDS[model] = lower_bound(model)
+    return _BOUNDS[model]
 
 
 def solve_safely(
@@ -64,14 +79,14 @@ def solve_safely(
         other = _search(
             replace(problem, model=model),
             [model.score(first.device_of)],
-            lower_bound(model),
+            bound_of(model),
             settings,
         )
         starts.append(problem.score(other.score.device_of))
         if other.stopped_early:
             best = problem.best_of([start for start in starts if caution.is_safe(start)])
             return Solution(best, fastest.least_seconds, stopped_early=True)
-    safest = _search(problem, starts, lower_bound(problem.model), settings, caution.is_safe)
+    safest = _search(problem, starts, bound_of(problem.model), settings, caution.is_safe)
     return _compacted(problem, safest, caution.is_safe)
 
 

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import placer
-from placer import planner
 from placer.cost.bounds import lower_bound
 from placer.report.summary import summary
 from tests.support.samples import COLLECTIVES, problem_of, random_case, transformer
@@ -75,7 +74,7 @@ def test_a_false_bound_shows_in_the_cost_and_the_summary_claims_nothing(monkeypa
 
     arguments = transformer(dp=4, tp=8), "dgx-a100"
     assert "No placement is faster" in summary(placer.place(*arguments, hosts="n[1-4]"))
-    monkeypatch.setattr(planner, "lower_bound", too_high)
+    monkeypatch.setattr("placer.cost.bounds.lower_bound", too_high)
     placement = placer.place(*arguments, hosts="n[1-4]")
     assert placement.cost.lower_bound_seconds > placement.cost.seconds * 1.4
     assert "No placement" not in summary(placement)

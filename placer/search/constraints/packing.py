@@ -19,7 +19,6 @@ import numpy as np
 
 from placer.core.arrays import Ints, ints, occurrence
 from placer.network.tree import Tree
-from placer.search.constraints.backtracking import HostSearch
 from placer.search.constraints.pins import moved_to_pins
 from placer.search.constraints.rules import Rules
 
@@ -34,6 +33,8 @@ def enforce(rules: Rules, tree: Tree, wished: Ints) -> Ints | None:
     wished = moved_to_pins(rules.pins, tree, wished)
     if rules.allow(tree, wished):
         return wished
+    from placer.search.constraints.backtracking import HostSearch  # few jobs get this far
+
     host_of_rank = HostSearch(rules, tree, wished, tight=False).run()
     if host_of_rank is None:
         host_of_rank = HostSearch(rules, tree, wished, tight=True).run()
@@ -56,6 +57,8 @@ def within_reach(rules: Rules, tree: Tree, wished: Ints) -> Reached | None:
     if not is_wide.any():
         return None
     unlimited = replace(rules, limit=ints(np.where(is_wide, rules.kept.sizes, 1)))
+    from placer.search.constraints.backtracking import HostSearch
+
     host_of_rank = HostSearch(unlimited, tree, wished, tight=True).run()
     if host_of_rank is None:
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -92,10 +92,14 @@ class Mapping(_Record, frozen=True, kw_only=True, dict=True):
         force_setattr(self, "world_size", self.world_size or len(self.ranks))
 
     @classmethod
-    def load(cls, path: files.FilePath) -> Mapping:
-        """A checked mapping, with `ranks` in rank order."""
-        with located("standard input" if path == "-" else path):
-            return cls.parse(files.read_text(path))
+    def load(cls, source: MappingSource) -> Mapping:
+        """A checked mapping, with `ranks` in rank order, from a file or a dict with its keys."""
+        if isinstance(source, Mapping):
+            return source
+        if isinstance(source, dict):
+            return cls.parse(msgspec.json.encode(files.as_json_values(source)).decode())
+        with located("standard input" if source == "-" else source):
+            return cls.parse(files.read_text(source))
 
     @classmethod
     def parse(cls, text: str) -> Mapping:
@@ -171,6 +175,9 @@ class Mapping(_Record, frozen=True, kw_only=True, dict=True):
             _check_is_one_name("ranks", host)
         for address in self.addresses.values():
             _check_is_one_name("addresses", address)
+
+
+MappingSource = Mapping | files.FilePath | dict[str, Any]
 
 
 def local_ranks(ranks: Sequence[int]) -> Sequence[int]:

@@ -12,13 +12,12 @@ from placer.cluster import Cluster, busy
 from placer.cluster.hardware.speeds import Speeds, speed_of
 from placer.core.arrays import Groups, Ints, ints
 from placer.core.errors import InputError, check_choice, located
-from placer.core.files import FilePath
 from placer.cost.compute.pacing import first_token_seconds
 from placer.cost.model import CostModel
 from placer.cost.score import TIE, Score
 from placer.doubt import other_readings, with_uplinks_scaled
 from placer.fit import assumptions, usable_network, why_impossible, with_known_memory
-from placer.mapping import Cost, Mapping, Replan
+from placer.mapping import Cost, Mapping, MappingSource, Replan
 from placer.network.network import Network
 from placer.network.tree import Tree
 from placer.placement import Forgone, Placement
@@ -64,7 +63,7 @@ def place(
     strategy: str = "auto",
     effort: str = "normal",
     contiguous: bool = False,
-    keep: Placement | Mapping | FilePath | None = None,
+    keep: Placement | MappingSource | None = None,
     seed: int = 0,
     on_progress: OnProgress | None = None,
     speeds: Speeds = speed_of,
@@ -106,11 +105,11 @@ def place(
     )
 
 
-def evaluate(program: Program, cluster: Cluster, mapping: Mapping | FilePath) -> Placement:
+def evaluate(program: Program, cluster: Cluster, mapping: MappingSource) -> Placement:
     """Score any mapping, such as a saved one or a user's own. Constraints are not checked."""
-    given = mapping if isinstance(mapping, Mapping) else Mapping.load(mapping)
+    given = Mapping.load(mapping)
     network = usable_network(program, busy.with_own_gpus(cluster, _seats_of(given)))
-    with located("the mapping" if given is mapping else mapping):
+    with located("the mapping" if isinstance(mapping, Mapping | dict) else mapping):
         device_of = devices_of(given, program, network)
     return placement_at(program, network, device_of)
 
@@ -191,11 +190,11 @@ def _safe_solution(
     return safe, Forgone(fastest.score.seconds, doubts[losing[0]])
 
 
-def _kept_mapping(keep: Placement | Mapping | FilePath) -> Mapping:
+def _kept_mapping(keep: Placement | MappingSource) -> Mapping:
     if isinstance(keep, Placement):
         return keep.mapping
     with located("--keep"):
-        return keep if isinstance(keep, Mapping) else Mapping.load(keep)
+        return Mapping.load(keep)
 
 
 def _seats_of(mapping: Mapping | None) -> list[tuple[str, int]]:

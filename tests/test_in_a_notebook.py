@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from IPython.lib.pretty import pretty
 
@@ -45,3 +46,30 @@ def test_a_cluster_shows_as_its_outline_and_a_program_as_its_file():
     assert shown.startswith("5,000 usable hosts") and len(shown) < 2000
     program = placer.Program.load(PROGRAM)
     assert placer.Program.load(json.loads(pretty(program))) == program
+
+
+def test_numbers_and_arrays_of_numpy():
+    def planned(number, array):
+        op = {"op": "all_reduce", "group": "tp", "shape": array([4096, 64]), "count": number(3)}
+        program = {
+            "world_size": number(4),
+            "groups": {"tp": array([[0, 1], [2, 3]])},
+            "ops": [op | {"dtype": "float16" if array is list else np.float16}],
+            "pin": {number(0): "localhost:2"},
+        }
+        links = [{"gpus": array(pair), "bandwidth": "100GB/s"} for pair in ([0, 2], [1, 3])]
+        cluster = {"machines": {"box": {"gpus": number(4), "nvlinks": links}}}
+        return placer.place(program, cluster).mapping
+
+    mapping = planned(np.int64, np.array)
+    assert mapping == planned(int, list)
+    assert [seat.device for seat in mapping.ranks[:2]] == [2, 0]
+
+
+def test_a_mapping_as_a_dict():
+    program = {"mesh": {"tp": 2}, "ops": [{"op": "all_reduce", "group": "tp", "bytes": "1GB"}]}
+    seats = [{"rank": rank, "host": "localhost", "device": 7 * rank} for rank in np.arange(2)]
+    scored = placer.evaluate(program, "pcie-bridged-8", {"ranks": seats})
+    kept = placer.place(program, "pcie-bridged-8", keep={"ranks": seats})
+    assert [seat.device for seat in kept.ranks] == [0, 7]
+    assert kept.cost.seconds == scored.cost.seconds > scored.cost.default_seconds

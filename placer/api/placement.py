@@ -13,7 +13,7 @@ from placer.api.program import Program
 from placer.cluster.sources.source import Spec
 from placer.core.errors import needing_torch
 from placer.core.files import FilePath
-from placer.mapping import Mapping
+from placer.mapping import MappingSource
 from placer.search.strategies import OnProgress
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def place(
     effort: str = "normal",
     contiguous: bool = False,
     ranks_per_host: int | None = None,
-    keep: placement.Placement | Mapping | FilePath | None = None,
+    keep: placement.Placement | MappingSource | None = None,
     seed: int = 0,
     on_progress: OnProgress | None = None,
     **cluster_options: Any,
@@ -129,7 +129,7 @@ def place(
 def evaluate(
     program: program.Program | FilePath | dict[str, Any],
     cluster: Spec | Sequence[Spec],
-    mapping: placement.Placement | Mapping | FilePath,
+    mapping: placement.Placement | MappingSource,
     **cluster_options: Any,
 ) -> Placement:
     """Score any mapping, such as a saved one or a user's own. Constraints are not checked."""

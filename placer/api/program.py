@@ -44,7 +44,7 @@ class Program(program.Program, frozen=True, kw_only=True):
         """
         from placer.program.sources.command import read_command
 
-        words = shlex.split(command) if isinstance(command, str) else command
+        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
         return cls.load(read_command(words, os.environ).program_with(options).program)
 
     def graph(self) -> nx.Graph[int]:

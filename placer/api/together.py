@@ -13,13 +13,13 @@ from placer.api.program import Program
 from placer.cluster.sources.source import Spec
 from placer.core.errors import InputError
 from placer.core.files import FilePath
-from placer.mapping import Mapping
+from placer.mapping import Mapping, MappingSource
 from placer.together import planning
 from placer.together.planning import Outcome, Running
 
 AnyProgram = program.Program | FilePath | dict[str, Any]
 # A placement, or a program with its mapping
-RunningJob = placement.Placement | tuple[AnyProgram, Mapping | FilePath]
+RunningJob = placement.Placement | tuple[AnyProgram, MappingSource]
 
 
 def place_together(
@@ -70,5 +70,4 @@ def _running(job: RunningJob, number: int) -> Running:
         return Running(f"job {number}", job.program, job.mapping)
     source, mapping = job
     name = Path(source).stem if isinstance(source, str | Path) else f"job {number}"
-    loaded = mapping if isinstance(mapping, Mapping) else Mapping.load(mapping)
-    return Running(name, Program.load(source), loaded)
+    return Running(name, Program.load(source), Mapping.load(mapping))

@@ -109,7 +109,7 @@ class Program(
         if isinstance(source, Program):
             return cls(**msgspec.structs.asdict(source))
         if isinstance(source, dict):
-            return files.convert(source, cls)
+            return files.convert(files.as_json_values(source), cls)
         with located("standard input" if source == "-" else source):
             document = files.parse_json(files.read_text(source))
             _refuse_other_files(document)

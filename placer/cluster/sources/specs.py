@@ -27,7 +27,7 @@ from placer.cluster.cluster import Cluster
 from placer.cluster.sources.source import ReadOptions, Source, Spec
 from placer.core import hostlist
 from placer.core.errors import InputError, check_limit, choose_from, located
-from placer.core.files import LOCALHOST, FilePath, read_text, unfenced
+from placer.core.files import LOCALHOST, FilePath, as_json_values, read_text, unfenced
 
 _NOT_JSON_OR_XML = r"[^{<]"
 # A shell's prompt and its command: `$ sinfo`, `me@login:~$ sinfo` or `(env) [me@login ~]# sinfo`
@@ -86,7 +86,7 @@ def read_spec(spec: Spec, options: ReadOptions) -> list[Source]:
         from placer.cluster.file import from_document
 
         with located("the cluster"):
-            return [Source(from_document(spec), "the cluster")]
+            return [Source(from_document(as_json_values(spec)), "the cluster")]
     if spec == "-":
         return _read_file(spec, options)
     if isinstance(spec, str) and "\n" in spec.strip() and not os.path.lexists(spec):

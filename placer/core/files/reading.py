@@ -47,6 +47,27 @@ def convert(document: Any, kind: type[T]) -> T:
     return to_type(document, kind)
 
 
+def as_json_values(given: Any) -> Any:
+    """What a Python caller gave for a file's keys, as if it had been saved and read.
+
+    >>> import numpy as np
+    >>> as_json_values({np.int64(0): np.arange(2), "ranks": range(2), "dtype": np.float16})
+    {'0': [0, 1], 'ranks': [0, 1], 'dtype': 'float16'}
+    """
+    try:
+        return msgspec.to_builtins(given, enc_hook=_as_json_value, str_keys=True)
+    except (TypeError, RecursionError) as error:
+        raise InputError(f"JSON could not hold it: {error}; give plain keys and values") from None
+
+
+def _as_json_value(value: Any) -> object:
+    if isinstance(value, type):  # a dtype of numpy
+        return value.__name__
+    if hasattr(value, "tolist"):  # a number or an array of numpy, pandas or torch
+        return value.tolist()
+    return list(value) if isinstance(value, range) else str(value)
+
+
 def decode_generated(text: str, kind: type[T]) -> T:
     """A large file that a program wrote. It is read the careful way only if it has a fault."""
     try:

@@ -55,7 +55,10 @@ class Architecture:
         """From a config.json or its keys, a model's folder, or a name in the Hugging Face cache."""
         path = None if isinstance(config, dict) else config_file(config)
         with located(path or _UNSAVED):
-            document = config if path is None else files.parse_json(files.read_text(path))
+            if path is None:
+                document = files.as_json_values(config)
+            else:
+                document = files.parse_json(files.read_text(path))
             model = cls.of_keys(document)
         quantization = _quantization(Config.of_text_model(document), path)
         return model._quantized(quantization) if quantization else model
@@ -72,8 +75,9 @@ class Architecture:
         config = Config.of_text_model(document)
         if not config.model_type:
             raise InputError("the key 'model_type' is missing; give the whole config.json")
+        layers = config.number("num_hidden_layers", 0)
         with located("num_hidden_layers"):
-            check_limit(config.number("num_hidden_layers", 0), _MAX_LAYERS, "layers", _FIX)
+            check_limit(layers, _MAX_LAYERS, "layers", _FIX)
         dtype = plain_name(str(config.get("dtype") or config.get("torch_dtype") or "bfloat16"))
         with located("dtype"):
             item_size(dtype)  # refuses an unknown one

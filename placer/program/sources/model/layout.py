@@ -11,8 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import get_type_hints
 
-import numpy as np
-
 from placer.core import files
 from placer.core.errors import InputError, check_choice, check_limit, located
 from placer.program.dtypes import item_size, plain_name
@@ -68,15 +66,14 @@ class Layout:
     def from_options(cls, options: Mapping[str, object]) -> Layout:
         """From options as users give them: names in any case, numpy's scalars, None for a default.
 
+        >>> import numpy as np
         >>> Layout.from_options({"tp": np.int64(8), "sharding": "ZeRO3"}).sharding
         'fsdp'
         """
         types = get_type_hints(cls)
         given = {}
-        for name, value in options.items():
+        for name, value in files.as_json_values(dict(options)).items():
             check_choice(name, types, "option of a layout")
-            if isinstance(value, np.generic):
-                value = value.item()
             if isinstance(value, str):
                 value = value.strip().lower()
                 value = _SYNONYMS.get(value, value)

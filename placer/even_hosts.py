@@ -28,7 +28,7 @@ def place_evenly(
     if len(large_enough) < needed:
         raise InputError(
             f"--ranks-per-host {per_host} needs {needed} hosts with that many free devices, and "
-            f"the cluster has {len(large_enough)}; give a lower number, or free more devices"
+            f"the cluster has {len(large_enough)}; {_what_would_do(program.world_size, cluster)}"
         )
 
     def place_on(hosts: list[str]) -> Placement:
@@ -42,6 +42,18 @@ def place_evenly(
     pinned = {placement.ranks[rank].host for rank in program.pins()}
     fullest_first = sorted(ranks_on, key=lambda host: (host not in pinned, -ranks_on[host]))
     return place_on(fullest_first[:needed])
+
+
+def _what_would_do(ranks: int, cluster: Cluster) -> str:
+    most = max((len(cluster.free_devices(host)) for host in cluster.usable_hosts()), default=0)
+    numbers = [
+        str(number)
+        for number in range(most, 0, -1)
+        if ranks % number == 0 and len(_hosts_with(cluster, number)) >= ranks // number
+    ]
+    if not numbers:
+        return "no number would do, so free more devices"
+    return f"it has enough for {' or '.join(numbers[:3])}"
 
 
 def _hosts_with(cluster: Cluster, devices: int) -> list[str]:

@@ -136,7 +136,7 @@ def _planned_hosts(ray: Ray, placement: Placement, deadline: Deadline) -> dict[s
     hosts = {host.name: host for host in hosts_of(ray, near, deadline)}
     if missing := [name for name in names if in_ray[name] not in hosts]:
         raise PlacerError(
-            f"ray: the plan uses {hostlist.fold(missing):.80}, and no living node with GPUs has "
+            f"ray: the plan uses {hostlist.brief(missing)}, and no living node with GPUs has "
             f"that name; {_PLAN_AGAIN}"
         )
     return {name: hosts[in_ray[name]] for name in names}

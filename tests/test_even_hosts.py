@@ -54,7 +54,11 @@ def test_cpu_hosts_have_as_many_workers_as_are_asked_for():
 
 @pytest.mark.parametrize(
     ("count", "message"),
-    [(5, "does not divide"), (0, "does not divide"), (6, "needs 2 hosts .* the cluster has 1")],
+    [
+        (5, "does not divide"),
+        (0, "does not divide"),
+        (6, "needs 2 hosts .* the cluster has 1; it has enough for 4$"),
+    ],
 )
 def test_refusals(count, message):
     with pytest.raises(InputError, match=message):

@@ -148,7 +148,7 @@ def _of_sick_host(host: SickHost) -> str:
 
 def _of_hosts(hosts: Sequence[str], findings: Sequence[Finding]) -> str:
     """`findings` has the worst first."""
-    subject = f"the run on {hostlist.fold(hosts):.200}"
+    subject = f"the run on {hostlist.brief(hosts)}"
     if len(hosts) == 2:
         subject = f"the pair {hosts[0]} and {hosts[1]}"
     clauses = []

@@ -133,7 +133,7 @@ def _notes(cluster: Cluster) -> list[Assumption]:
         for kind, name, _ in gpus_by_note:
             hosts_by_kind[kind][name] = None
         return [
-            Assumption(kind, gpus=f"GPUs of {hostlist.fold(list(names)):.80}", why="other jobs")
+            Assumption(kind, gpus=f"GPUs of {hostlist.brief(list(names))}", why="other jobs")
             for kind, names in hosts_by_kind.items()
         ]
     notes = []

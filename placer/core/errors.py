@@ -30,6 +30,15 @@ def _escaped(character: re.Match[str]) -> str:
     return ascii(character[0]).strip("'")
 
 
+def shortened(text: str, length: int = 80) -> str:
+    """At most `length` characters, which show where they were cut.
+
+    >>> shortened("n1,login,n7", 9)
+    'n1,log...'
+    """
+    return text if len(text) <= length else text[: length - len("...")] + "..."
+
+
 def check_limit(count: int, limit: int, what: str, fix: str) -> None:
     """Refuse a count before any work grows with it. docs/limits.md lists the limits."""
     if count > limit:

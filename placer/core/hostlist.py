@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from placer.core.errors import UNPRINTABLE, InputError, check_limit
+from placer.core.errors import UNPRINTABLE, InputError, check_limit, shortened
 
 MAX_HOSTS = 131_072
 MAX_NAME_LENGTH = 255
@@ -109,6 +109,11 @@ def fold(names: Iterable[str]) -> str:
         if digits:
             runs[-1].add(digits)
     return ",".join(map(str, runs))
+
+
+def brief(names: Iterable[str]) -> str:
+    """`fold` for a message, which may be cut short."""
+    return shortened(fold(names))
 
 
 def name_order(name: str) -> tuple[str, str]:

@@ -2,7 +2,8 @@
 
 from placer.cluster import Cluster
 from placer.cluster.parts import Measurement
-from placer.report.wording import shortened
+from placer.core.errors import shortened
+from placer.report.wording import LONGEST_NAME_LIST
 
 _MOST_SICK = 3  # in a plan's summary
 _FIGURE_NAMES = {
@@ -37,7 +38,7 @@ def _headline(measurement: Measurement) -> str:
     """Such as "Measured by nccl-tests on n[1-8], 2026-01-29: the NICs' rate."."""
     line = f"Measured by {measurement.by}"
     if measurement.hosts:
-        line += f" on {shortened(measurement.hosts)}"
+        line += f" on {shortened(measurement.hosts, LONGEST_NAME_LIST)}"
     if measurement.date:
         line += f", {measurement.date}"
     names = dict.fromkeys(_FIGURE_NAMES.get(key, key) for key in measurement.figures)

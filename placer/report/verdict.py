@@ -16,7 +16,6 @@ from placer.placement import Placement
 from placer.report.measuring import measuring_advice
 from placer.report.wording import counted, duration
 
-_LONGEST_HOST_LIST = 80  # characters
 _MODEL_ERROR = 0.1  # about the median in docs/calibration.md for single hosts outside the fit
 
 
@@ -206,7 +205,7 @@ def _replan(placement: Placement) -> str | None:
     moved = f"Moved {len(replan.moved_ranks):,} of {counted(placement.world_size, 'rank')}"
     if replan.moved_ranks:
         hosts = dict.fromkeys(placement.ranks[rank].host for rank in replan.moved_ranks)
-        moved += f" to {hostlist.fold(hosts)[:_LONGEST_HOST_LIST]}"
+        moved += f" to {hostlist.brief(hosts)}"
     kept, fresh = _whole(placement, placement.cost.seconds), _whole(placement, replan.fresh_seconds)
     if kept <= fresh * TIE:
         return f"{moved}; a fresh plan is no faster."

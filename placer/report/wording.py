@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from placer.core import hostlist
+from placer.core.errors import shortened
 from placer.core.units import rounded
 
 _MOST_FOLDED_NAMES = 2000
-_LONGEST_NAME_LIST = 48  # characters
+LONGEST_NAME_LIST = 48  # characters
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -37,11 +38,4 @@ def rate(bytes_per_second: float) -> str:
 
 def folded_names(names: Iterable[str]) -> str:
     """Such as "n[1-4,7]", cut short where it is long."""
-    return shortened(hostlist.fold(sorted(names)[:_MOST_FOLDED_NAMES]))
-
-
-def shortened(text: str) -> str:
-    """A list of names, cut short where it is long."""
-    if len(text) <= _LONGEST_NAME_LIST:
-        return text
-    return text[: _LONGEST_NAME_LIST - len("...")] + "..."
+    return shortened(hostlist.fold(sorted(names)[:_MOST_FOLDED_NAMES]), LONGEST_NAME_LIST)

@@ -94,3 +94,10 @@ def test_a_saved_cluster_still_says_why_gpus_are_missing():
     program = {"world_size": 2, "ops": [{"op": "send", "ranks": [0, 1], "bytes": 8}]}
     with pytest.raises(InputError, match="GPU 1: left out, since MIG mode"):
         placer.place(program, "saved.json")
+
+
+def test_a_list_that_is_cut_short_says_so():
+    hosts = ",".join(f"ip-10-0-{number}-17.us-east-2.compute.internal" for number in range(3))
+    sentence = str(Assumption(Kind.NODES_CORDONED, hosts=hosts))
+    assert sentence == f"{hosts[:77]}...: left out, cordoned"
+    assert Assumption.parse(sentence).kind is Kind.NODES_CORDONED

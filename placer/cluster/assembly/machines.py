@@ -45,7 +45,7 @@ def with_machines_for_unused_hosts(cluster: Cluster) -> Cluster:
     refused = [host.name for host in lacking if host.is_usable() or not counts]
     if refused:
         raise InputError(
-            f"no machine is given for {hostlist.fold(refused):.80}; add --machine with a built-in "
+            f"no machine is given for {hostlist.brief(refused)}; add --machine with a built-in "
             "machine, `local` or a file"
         )
     [(commonest, _)] = counts.most_common(1)

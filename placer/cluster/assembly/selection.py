@@ -99,7 +99,7 @@ def _as_known(cluster: Cluster, names: list[str]) -> list[str]:
     names = list(dict.fromkeys(aliases.get(name, name) for name in names))
     if unknown := [name for name in names if name not in known]:
         raise InputError(
-            f"the cluster has no host {hostlist.fold(unknown):.80}; "
+            f"the cluster has no host {hostlist.brief(unknown)}; "
             + choose_from(unknown[0], list(known)[:10_000])  # a longer search takes seconds
         )
     return names

@@ -18,6 +18,7 @@ import re
 from functools import cache
 
 from placer.cluster.assumptions.kinds import Kind, Topic
+from placer.core.errors import shortened
 
 __all__ = ["Assumption", "Kind", "Topic"]
 
@@ -37,6 +38,7 @@ _MACHINE_TOPICS = frozenset(
         Topic.NIC_RATE,
     }
 )
+_FIELD = re.compile(r"\{(\w+)(?::\.(\d+))?\}")
 _NAMES_A_MACHINE = re.compile(r"Machine (.+?): (.+)")
 
 
@@ -60,7 +62,7 @@ class Assumption:
     def _parse_wording(cls, sentence: str) -> Assumption:
         for kind in Kind:
             facts = _facts_in(sentence, kind.wording)
-            if facts is not None and kind.wording.format_map(facts) == sentence:
+            if facts is not None and _filled(kind.wording, facts) == sentence:
                 return cls(kind, **facts)
         raise AssertionError("Kind.OTHER fits every sentence")
 
@@ -95,7 +97,7 @@ class Assumption:
         return self.machine is not None and "{machine}" not in self.kind.wording
 
     def __str__(self) -> str:
-        sentence = self.kind.wording.format_map(self.facts)
+        sentence = _filled(self.kind.wording, self.facts)
         return f"Machine {self.machine}: {sentence}" if self._has_opening() else sentence
 
     def __repr__(self) -> str:
@@ -106,6 +108,16 @@ class Assumption:
 
     def __hash__(self) -> int:
         return hash(str(self))
+
+
+def _filled(wording: str, facts: dict[str, str]) -> str:
+    """As `format_map`, but `{hosts:.80}` shows where it has cut a list short."""
+
+    def fact(field: re.Match[str]) -> str:
+        text = facts[field[1]]
+        return shortened(text, int(field[2])) if field[2] else text
+
+    return _FIELD.sub(fact, wording)
 
 
 def _facts_in(sentence: str, wording: str) -> dict[str, str] | None:
@@ -125,5 +137,5 @@ def _facts_in(sentence: str, wording: str) -> dict[str, str] | None:
 @cache
 def _texts_and_fact_names(wording: str) -> tuple[list[str], list[str]]:
     """The fixed texts of a wording, and the names of the facts between them."""
-    pieces = re.split(r"\{(\w+)[^}]*\}", wording)
-    return pieces[0::2], pieces[1::2]
+    pieces = _FIELD.split(wording)
+    return pieces[0::3], pieces[1::3]

@@ -81,7 +81,7 @@ def _even_counts(names: list[str], process: Process) -> dict[str, int]:
     if len(names) != host_count(process):
         raise InputError(
             f"{process.launcher.name} started {host_count(process)} hosts, and the cluster has "
-            f"{len(names)}: {hostlist.fold(names):.80}; name the job's with --hosts"
+            f"{len(names)}: {hostlist.brief(names)}; name the job's with --hosts"
         )
     return dict.fromkeys(names, process.local_count)
 

@@ -92,8 +92,8 @@ class Wiring:
         used = [host.name for host in cluster.usable_hosts()]
         if used and not any(name in adapters for name in used):
             raise InputError(
-                f"it has none of the hosts {hostlist.fold(used):.80}, but "
-                f"{hostlist.fold(adapters):.80}; give a dump of their fabric"
+                f"it has none of the hosts {hostlist.brief(used)}, but "
+                f"{hostlist.brief(adapters)}; give a dump of their fabric"
             )
 
     def _without_other_kinds(

@@ -128,11 +128,17 @@ def likeness(sizes: Ints, *traits: Ints) -> Ints:
     [0, 1, 2, 0]
     """
     rows = ints(np.stack(traits, axis=1))
+    if len(sizes) and not np.ptp(sizes) and _are_all_equal(rows.reshape(len(sizes), -1)):
+        return np.zeros(len(sizes), np.int32)  # as the hosts of most clusters are
     content = rows.tobytes()
     byte_offsets = offsets(sizes).astype(int) * len(traits) * rows.itemsize
     runs = (content[start:end] for start, end in pairwise(byte_offsets.tolist()))
     labels: dict[bytes, int] = {}
     return ints([labels.setdefault(run, len(labels)) for run in runs])
+
+
+def _are_all_equal(rows: Ints) -> bool:
+    return bool((rows[1:] == rows[:-1]).all())
 
 
 @dataclass(frozen=True, eq=False)

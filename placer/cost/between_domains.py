@@ -29,24 +29,17 @@ def between_domains(
 
 def _block_traffic(model: CostModel, device_of: Ints, block_of_device: Ints) -> Traffic:
     """The flows between blocks as pairs and all-to-alls, with like ones of a phase added up."""
-    traffic, flows = model.traffic, model.flows(device_of)
-
-    one_way = np.flatnonzero((flows.leg == Leg.PAIR) | (flows.leg == Leg.SWITCHES))
-    two_way = np.flatnonzero(flows.leg == Leg.SWITCHES_BOTH_WAYS)
-    directed = np.concatenate((one_way, two_way, two_way))
-    sources = np.concatenate((flows.source[one_way], flows.source[two_way], flows.target[two_way]))
-    targets = np.concatenate((flows.target[one_way], flows.target[two_way], flows.source[two_way]))
-    ends = block_of_device[np.stack((sources, targets), axis=1)]
-    is_hop = ends[:, 0] != ends[:, 1]
-    hops, pairs = directed[is_hop], Groups.of_rows(ends[is_hop])
+    traffic, flows = model.traffic, model.flows_between(device_of, block_of_device)
+    hops = np.flatnonzero(flows.leg == Leg.PAIR)
+    pairs = Groups.of_rows(np.stack((flows.source[hops], flows.target[hops]), axis=1))
 
     # An exchange's parts come just before it. They are sorted, so that like exchanges look alike.
     exchanges = np.flatnonzero(flows.leg == Leg.EXCHANGE)
     parts = np.flatnonzero(flows.leg == Leg.EXCHANGE_PART)
     exchange_of_part = np.searchsorted(exchanges, parts)
-    parts = parts[np.lexsort((block_of_device[flows.source[parts]], exchange_of_part))]
+    parts = parts[np.lexsort((flows.source[parts], exchange_of_part))]
     part_counts = np.bincount(exchange_of_part, minlength=len(exchanges))
-    exchanging = Groups(block_of_device[flows.source[parts]], offsets(part_counts))
+    exchanging = Groups(flows.source[parts], offsets(part_counts))
     members_in_part = flows.target[parts]
 
     groups = Groups.joined([pairs, exchanging])

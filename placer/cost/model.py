@@ -115,14 +115,15 @@ class CostModel:
         is_busier[hosts[self.network.device_beside(links)]] = True
         return is_busier
 
-    def flows(self, device_of: Ints) -> Flows:
-        """All the flows of a placement."""
+    def flows_between(self, device_of: Ints, block_of_device: Ints) -> Flows:
+        """The flows of a placement that leave a block of devices, as in `BlockFlows`."""
+        from placer.cost.blocks import BlockFlows
+
         maker = self._ledger.flow_maker
         self._ledger.device_of[:] = device_of
-        groups = np.asarray(maker.listed)
-        groups[:] = np.arange(len(groups))
-        maker.write_listed(len(groups))
-        flows: Flows = maker.flows.read()
+        between = BlockFlows(maker.flows, ints(block_of_device), self.traffic.phase)
+        maker.write_batches(0, len(self.traffic.groups), between.take)
+        flows: Flows = between.kept.read()
         return flows
 
     def with_traffic(self, traffic: Traffic, schedule: Schedule | None = None) -> CostModel:

@@ -23,6 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.core.arrays import Ints, Reals
+from placer.cost.rearranging import Rearranging
 from placer.cost.score import Score
 from placer.program.tiles import WHOLE
 from placer.search.constraints.pins import moved_to_pins
@@ -85,6 +86,7 @@ class _Tiler:
         is_even = self._axes.is_mesh and self._seating.has_equal_domains
         self._may_shelve = self._problem.rules.has_pins or not is_even
         self._most_tries = context.effort.tilings(self._problem, self._axes.is_regular)
+        self._pricing = Rearranging(self._problem.model, self._problem.default)
         self._tried: set[_Recipe] = set()
         self._by_checksum: dict[int, _Tiling] = {}  # many recipes give the same placement
         self._leads: list[_Lead] = []  # a heap
@@ -121,7 +123,7 @@ class _Tiler:
         device_of = self._placement(recipe)
         checksum = zlib.crc32(device_of.data)
         if checksum not in self._by_checksum:
-            score = self._problem.score(device_of)
+            score = self._pricing.score(device_of)
             self._by_checksum[checksum] = _Tiling(recipe, score, self._promise(score))
         tiling = self._by_checksum[checksum]
         lead = _Lead(tiling.promise, next(self._lead_numbers), self._changes(recipe))

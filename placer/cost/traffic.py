@@ -131,21 +131,6 @@ class Traffic:
             timings=(),
         )
 
-    def repeated(self, times: Reals) -> Traffic:
-        """The traffic in which each phase's calls are made so many times as often."""
-        of_workload = np.zeros(len(self.workloads))
-        of_workload[self.workload] = times[self.phase]
-        workloads = tuple(
-            workload._replace(
-                calls=tuple(call._replace(repeats=call.repeats * factor) for call in workload.calls)
-            )
-            if factor
-            else workload
-            for workload, factor in zip(self.workloads, of_workload.tolist(), strict=True)
-        )
-        volume = self.volume * times[self.phase]
-        return replace(self, volume=volume, workloads=workloads, batches=())
-
     @cached_property
     def edges(self) -> Edges:
         """Who sends how much to whom, if rings follow the order of their members.

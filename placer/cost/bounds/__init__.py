@@ -1,29 +1,30 @@
 """A time that no placement can beat, in the cost model.
 
-Each phase's links need some time even on the best devices (`floors`). That is loose, because the
-phases compete for the same domains, and `competition` adds what that costs. Where calls have
-latencies, `alone` makes a second bound from those and from NCCL's own limits. The higher one holds.
+Each phase needs some time even with the best devices to itself: on its links (`floors`), and for
+NCCL's latencies and limits (`alone`). That is loose, because the phases compete for the same
+domains and uplinks. `competition` finds the least step for which that cannot be ruled out.
 
-Where compute hides some traffic, the bound is that of a weighted sum of the phases which never
-exceeds their exposed time.
+A step never gets shorter when a phase gets longer. So the Time contract makes a bound on the step
+from bounds on the phases, also where compute hides some of them.
 """
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from placer.core.arrays import Reals, ints
-from placer.cost.bounds.alone import bound_alone
-from placer.cost.bounds.axes import find_axes
-from placer.cost.bounds.competition import cost_of_competition
-from placer.cost.bounds.domains import Domain, kinds_of_domain
+from placer.core.arrays import Reals
+from placer.cost.bounds.alone import group_times
 from placer.cost.bounds.floors import Floors, floors_of
+from placer.cost.bounds.irregular import raised_by_sends
+from placer.cost.bounds.meshes import find_meshes
+from placer.cost.bounds.tiers import kinds_of_domain, tiers_of_switches
 from placer.cost.collectives.best_case import BestCase
 from placer.cost.model import CostModel
-from placer.cost.traffic import Traffic
+from placer.cost.time import Clock
+
+_MOST_TIMED_PHASES = 64  # the lighter ones count only with their links
 
 
 class Bound(NamedTuple):
@@ -32,38 +33,36 @@ class Bound(NamedTuple):
 
 
 def lower_bound(model: CostModel) -> Bound:
-    traffic, rulebook = model.traffic, model.rulebook
-    best_case = BestCase(rulebook, model.network) if rulebook.has_choices else None
-    kinds = kinds_of_domain(model.network, may_use_trees=rulebook.runs_nccl)
-    floors = floors_of(traffic, kinds, best_case)
-    if model.schedule.pace is None:
-        return Bound(_least_sum(model, traffic, floors, kinds, best_case), floors.link_time)
+    traffic, network, rulebook = model.traffic, model.network, model.rulebook
+    best_case = BestCase(rulebook, network) if rulebook.has_choices else None
+    domains, kind_of_domain = kinds_of_domain(network)
+    floors = floors_of(traffic, domains, best_case)
 
-    # Any tangent gives a bound. That at the floors misses what latency and competition expose, so
-    # that at the default order's times is tried too.
-    default = model.score(ints(np.arange(traffic.world_size)))
-    tangents = map(model.schedule.tangent, (floors.link_time, default.phase_seconds))
-    seconds = 0.0
-    for weights, hidden in {each[0].tobytes(): each for each in tangents}.values():
-        if weights.any():
-            weighted = traffic.repeated(weights).of_phases(ints(np.flatnonzero(weights)))
-            its_floors = floors_of(weighted, kinds, best_case)
-            least = _least_sum(model, weighted, its_floors, kinds, best_case)
-            seconds = max(seconds, least - hidden)
-    return Bound(seconds, floors.link_time)
+    is_divided = len(kind_of_domain) > 1
+    if is_divided:
+        link_time = raised_by_sends(floors.link_time, traffic, domains, network.is_railed)
+        floors = Floors(link_time, np.maximum(link_time, floors.link_time_if_cut), floors.volumes)
 
+    least = floors.link_time.copy()
+    timed = best_case if rulebook.has_latency else None
+    for phase in traffic.heaviest_phases(_MOST_TIMED_PHASES if timed else 0):
+        groups = np.arange(*traffic.phase_starts[phase : phase + 2])
+        least[phase] = group_times(traffic, timed, floors, groups, is_axis=False).least
 
-def _least_sum(
-    model: CostModel,
-    traffic: Traffic,
-    floors: Floors,
-    kinds: dict[Domain, int],
-    best_case: BestCase | None,
-) -> float:
-    """A bound on the sum of the phases of `traffic`, on the model's network."""
-    axes = find_axes(traffic, floors)
-    seconds = math.fsum(floors.link_time) + cost_of_competition(axes, kinds, traffic.world_size)
-    if best_case and model.rulebook.has_latency:
-        alone = bound_alone(traffic, best_case, floors, axes)
-        seconds = max(seconds + math.fsum(alone.latency), alone.seconds)
-    return seconds
+    clock = Clock(model.schedule)
+    meshes = find_meshes(traffic) if is_divided else []
+    if not meshes:
+        return Bound(clock.step_seconds(least, np.zeros(len(least))), floors.link_time)
+
+    from placer.cost.bounds.competition import Competition
+
+    alone = []
+    for mesh in meshes:
+        times = [group_times(traffic, timed, floors, axis.groups, True) for axis in mesh.axes]
+        for axis, each in zip(mesh.axes, times, strict=True):
+            least[axis.phase] = max(least[axis.phase], each.least)
+        alone.append(times)
+    tiers = tiers_of_switches(network, kind_of_domain)
+    competition = Competition(meshes, alone, floors, least, domains, tiers)
+    seconds = competition.least_step(clock)
+    return Bound(seconds, floors.link_time if timed else competition.least_of_each_phase())

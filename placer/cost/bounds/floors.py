@@ -7,31 +7,35 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.core.arrays import Reals, pair_labels, summed
-from placer.cost.bounds.domains import Domain
+from placer.cost.bounds.tiers import Domains
 from placer.cost.collectives.best_case import BestCase, LeastLoads
 from placer.cost.traffic import Pattern, Traffic, by_pattern
 
 _NO_NIC = 1e-9  # the rate out of a cluster that has only one domain
 
 
+class GroupVolumes(NamedTuple):
+    """One entry of each array for each group."""
+
+    uncut: Reals  # the least that a member sends if all are in one domain; 0 for pairs
+    inside: Reals  # the least that its volume comes to on ports, if they are not
+    outward: Reals  # the same on NICs
+    across: Reals  # the same on the uplink of a switch that has some of its members
+
+
 class Floors(NamedTuple):
-    # One entry for each phase
-    link_time: Reals
+    link_time: Reals  # of each phase
     link_time_if_cut: Reals  # if any one of its groups spans domains
-    # One entry for each group
-    uncut_volume: Reals  # the least that a member sends if all are in one domain; 0 for pairs
-    inside_volume: Reals  # the least that its volume comes to on ports, if they are not
-    outward_volume: Reals  # the same on NICs
+    volumes: GroupVolumes
 
 
-def floors_of(traffic: Traffic, kinds: dict[Domain, int], best_case: BestCase | None) -> Floors:
+def floors_of(traffic: Traffic, domains: Domains, best_case: BestCase | None) -> Floors:
     """`best_case` is None where every group runs as a plain ring."""
-    capacity = max(kind.capacity for kind in kinds)
-    port = max(kind.port for kind in kinds)
-    nic = max(kind.nic for kind in kinds) if sum(kinds.values()) > 1 else _NO_NIC
+    capacity, port = domains.capacity.max(), domains.port.max()
+    nic = domains.nic.max() if domains.number.sum() > 1 else _NO_NIC
     size = traffic.groups.sizes
     loads = [best_case.loads(each) if best_case else LeastLoads() for each in traffic.workloads]
-    whole, inside, outward = np.reshape(loads, (-1, 3))[traffic.workload].T
+    whole, inside, outward, across = np.reshape(loads, (-1, 4))[traffic.workload].T
 
     uncut_volume = traffic.volume * by_pattern(traffic.pattern, whole, size - 1, 0)
     if_whole = np.where(size <= capacity, uncut_volume / port, np.inf)
@@ -47,13 +51,9 @@ def floors_of(traffic: Traffic, kinds: dict[Domain, int], best_case: BestCase | 
     least_if_cut = np.full(traffic.phase_count, np.inf)
     np.minimum.at(least_if_cut, traffic.phase, if_cut)
     link_time = np.maximum(link_time, _of_pairs(traffic, port, nic, least_if_cut))
-    return Floors(
-        link_time,
-        np.maximum(link_time, least_if_cut),
-        uncut_volume,
-        inside_volume=traffic.volume * inside,
-        outward_volume=traffic.volume * outward,
-    )
+    across = by_pattern(traffic.pattern, across, 1, 1)
+    volumes = GroupVolumes(uncut_volume, *(traffic.volume * x for x in (inside, outward, across)))
+    return Floors(link_time, np.maximum(link_time, least_if_cut), volumes)
 
 
 def _of_pairs(traffic: Traffic, port: float, nic: float, least_if_cut: Reals) -> Reals:

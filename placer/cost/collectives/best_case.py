@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.cost.collectives.algorithms import Shape
+from placer.cost.collectives.algorithms import Shape, Way
 from placer.cost.collectives.limits import Limits, combined_factors
 from placer.cost.collectives.rulebook import Rulebook, fewer_calls
 from placer.cost.collectives.tuning import Medium
@@ -25,6 +25,7 @@ class LeastLoads(NamedTuple):
     whole: float = 1  # on a port, if the group lies in one domain
     inside: float = 1  # on a port, if it does not
     outward: float = 1  # on the NICs
+    across: float = 1  # on any links that divide its parts into two sets
 
 
 class LeastTime(NamedTuple):
@@ -61,6 +62,9 @@ class BestCase:
             outward=min(min(way.inside, way.outward) for way in if_cut)
             if self._has_routed_hosts  # their NICs get what their rings get
             else min(way.outward for way in if_cut),
+            across=min(
+                _across(way, shape) for op in ops for shape in cut for way in ways(op, shape)
+            ),
         )
 
     def time(self, workload: Workload, fewest_parts: int, most_parts: int) -> LeastTime:
@@ -92,6 +96,11 @@ class BestCase:
             )
             for limits in self._limits
         ]
+
+
+def _across(way: Way, shape: Shape) -> float:
+    """A ring crosses once at least. So do both trees, whose busiest part has up to four edges."""
+    return way.outward * 2 / min(shape.parts, 4) if way.is_tree else way.outward
 
 
 def _best_of(candidates: list[Limits]) -> Limits:

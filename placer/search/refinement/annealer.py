@@ -25,9 +25,10 @@ import numpy as np
 from cython.cimports.libc.math import sqrt
 
 from placer.core.arrays import offsets, run_lengths
-from placer.cost.model import CostModel
 from placer.cost.moves import Moves
 from placer.cost.time import Peaks, Terms
+from placer.search.problem import Problem
+from placer.search.refinement.strain import Strain
 
 Void: Any = cython.typedef(cython.void)
 Ints: Any = cython.typedef(cython.int[::1])  # type: ignore[misc]
@@ -35,6 +36,9 @@ Reals: Any = cython.typedef(cython.double[::1])  # type: ignore[misc]
 
 # The units of work that any move takes, beside those for the members and cells that it touches.
 MOVE_WORK = cython.declare(cython.int, 16)
+# The mover is steered anew after this much work, or after this much for each cell if that is more.
+STEERING_WORK = cython.declare(cython.long, 60_000)
+STEERING_WORK_PER_CELL = cython.declare(cython.long, 16)
 # A relative difference this small may be rounding alone.
 ROUNDING = cython.declare(cython.double, 1e-9)
 
@@ -48,8 +52,7 @@ class Annealer:
     moves: Any
     peaks: Any
     mover: Any
-    link_count: cython.int
-    phase_count: cython.int
+    strain: Any
     random_state: cython.uint
     # The pending change: what the last move adds to each cell, and the cells that it has touched
     change: Reals
@@ -61,8 +64,7 @@ class Annealer:
     seconds_per_amount: Reals  # turns its change into a time
     seconds: Reals
     run_starts: Ints  # of the runs of cells that have the same term
-    # For each cable: its two links' part in the smooth time, which steers the mover
-    strain: Reals
+    strain_of_cell: Reals  # its part in the smooth time
     # For each term
     time_elsewhere: Reals  # the term takes this long whatever its cells hold
     weight: Reals  # what a second of it adds to the step
@@ -73,19 +75,19 @@ class Annealer:
     norm: Reals  # the fourth root of the power
     peak: Reals  # its true time, at the last recount
 
-    def __init__(self, model: CostModel, mover: Any, time_elsewhere: Any, weights: Any) -> None:
-        """`time_elsewhere` is each phase's time on links that `model` leaves out."""
+    def __init__(self, problem: Problem, mover: Any, time_elsewhere: Any, weights: Any) -> None:
+        """`time_elsewhere` is each phase's time on links that `problem` leaves out."""
+        model = problem.model
         self.mover = mover
-        self.strain = mover.strain
+        self.strain = Strain(model, problem.rules.pins < 0)
         self.ledger = model.ledger_for_moves()
         self.moves = Moves(self.ledger, mover.ranks, mover.targets)
         self.change, self.is_touched, self.touched, self.touched_count = self.ledger.cells
 
         terms = Terms(self.ledger)
-        self.link_count, self.phase_count = terms.link_count, terms.phase_count
         self.term_of_cell = terms.term_of_cell
         self.seconds_per_amount = terms.seconds_per_amount
-        self.seconds = np.zeros(len(self.change))
+        self.seconds, self.strain_of_cell = np.zeros((2, len(self.change)))
         self.run_starts = offsets(run_lengths(terms.term_of_cell))
 
         no_latency = np.zeros(terms.phase_count)
@@ -111,25 +113,38 @@ class Annealer:
         device_of: Ints = placement
         moved_ranks: Ints = self.mover.ranks
         origins: Ints = self.mover.origins
+        last_shape: Ints = self.mover.last_shape
+        moves_of_shape: Reals = self.mover.menu.moves
+        work_of_shape: Reals = self.mover.menu.work
+        effect_of_shape: Reals = self.mover.menu.effect
         propose = self.mover.propose
         make_pending = self.moves.move  # also moves the ranks in `placement`
         work_done: cython.long = 0
         next_recount: cython.long = 0
+        next_steering: cython.long = 0
         is_accepted: cython.bint = False
         has_changed: cython.bint = False  # since the last recount
         moved_count: cython.int
         members_visited: cython.int
         while work_done < work:
+            if work_done >= next_steering:
+                self._steer()
+                next_steering += max(STEERING_WORK, STEERING_WORK_PER_CELL * len(self.seconds))
             moved_count = propose(is_accepted)
             members_visited = make_pending(moved_count) if moved_count else 0
-            work_done += MOVE_WORK + self.touched_count[0] // 2 + 2 * members_visited
+            move_work = MOVE_WORK + self.touched_count[0] // 2 + 2 * members_visited
+            work_done += move_work
+            moves_of_shape[last_shape[0]] += 1
+            work_of_shape[last_shape[0]] += move_work
 
             share_left = 1 - cython.cast(cython.double, work_done) / work
             temperature = first_temperature * share_left * share_left
             allowed_rise = temperature * self._random_exponential()
-            is_accepted = moved_count > 0 and self._pending_rise() <= allowed_rise
+            rise = self._pending_rise() if moved_count else 0.0
+            is_accepted = moved_count > 0 and rise <= allowed_rise
             if is_accepted:
                 self.moves.keep()
+                effect_of_shape[last_shape[0]] += abs(rise)
                 self._keep_pending()
                 has_changed = True
             else:
@@ -239,7 +254,6 @@ class Annealer:
         for term in range(len(self.power)):
             self.norm[term] = _fourth_root(self.power[term])
             self.highest_power[term] = self.power[term]
-        self._update_strain()
         seconds: cython.double = self.peaks.step_seconds()
         return seconds
 
@@ -256,16 +270,17 @@ class Annealer:
         self.power[term], self.peak[term] = power, peak
 
     @cython.cfunc
-    @cython.exceptval(check=False)
-    def _update_strain(self) -> Void:
-        """Divide each phase's norm among its cables, by their parts in its power."""
-        self.strain[:] = 0
-        for phase in range(self.phase_count):
-            if self.power[phase] > 0:
-                norm_per_power = self.weight[phase] * self.norm[phase] / self.power[phase]
-                for link in range(self.link_count):
-                    excess = self.seconds[phase * self.link_count + link] - self.floor[phase]
-                    self.strain[link // 2] += norm_per_power * _fourth_power(excess)
+    def _steer(self) -> None:
+        """Tell the mover which shapes of move pay, and which ranks are under strain."""
+        self.mover.menu.revise()
+        for cell in range(len(self.seconds)):
+            term = self.term_of_cell[cell]
+            power = _fourth_power(self.seconds[cell] - self.floor[term])
+            if power > 0 and self.power[term] > 0:
+                power *= self.weight[term] * self.norm[term] / self.power[term]
+            self.strain_of_cell[cell] = power
+        of_ranks = self.strain.of_ranks(np.asarray(self.strain_of_cell), self.ledger.device_of)
+        np.cumsum(of_ranks, out=np.asarray(self.mover.strain_so_far))
 
     @cython.cfunc
     @cython.inline

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.core.arrays import Ints, ints, offsets, ramps, run_lengths
+from placer.core.arrays import Flags, Ints, ints, offsets, ramps, run_lengths
 from placer.cost.traffic import Pattern, Traffic
 from placer.network.tree import Tree
 
 
 class Nodes(NamedTuple):
-    """The tree's nodes, as spans of one row of all devices.
+    """The tree's nodes, as spans of one row of all devices that have no pin.
 
     Level 0 is the whole cluster. Then come switches, domains, hosts and NICs, where they differ:
 
@@ -27,18 +27,20 @@ class Nodes(NamedTuple):
     size: Ints  # [level, device]
 
 
-def nodes_of(tree: Tree) -> Nodes:
+def nodes_of(tree: Tree, has_pin: Flags) -> Nodes:
     levels = [np.zeros(len(tree), np.int32), *tree.tiers]
     host_count, nic_count = len(set(tree.host.tolist())), len(set(tree.nic.tolist()))
     if host_count < nic_count < len(tree):
         levels.append(tree.nic)
     row = ints(np.lexsort(levels[::-1]))
+    loose_before = offsets(ints(~has_pin[row]))
     start, size = np.empty((2, len(levels), len(tree)), np.int32)
     for level, node_of_device in enumerate(levels):
         sizes = run_lengths(node_of_device[row])
-        start[level, row] = np.repeat(offsets(sizes)[:-1], sizes)
-        size[level, row] = np.repeat(sizes, sizes)
-    return Nodes(row, start, size)
+        starts = loose_before[offsets(sizes)]
+        start[level, row] = np.repeat(starts[:-1], sizes)
+        size[level, row] = np.repeat(np.diff(starts), sizes)
+    return Nodes(row[~has_pin[row]], start, size)
 
 
 def successors(traffic: Traffic) -> Ints:

@@ -121,9 +121,9 @@ def _anneal(
     """
     if (problem.rules.pins >= 0).all():
         return start
-    mover = Mover(problem.traffic, problem.tree, problem.rules, kind, run.seed)
+    mover = Mover(problem, kind, run.seed)
     weights = np.tile(weights, 2)
-    annealer = Annealer(problem.model, mover, time_elsewhere, weights)
+    annealer = Annealer(problem, mover, time_elsewhere, weights)
     latency_bounds = np.zeros(len(link_bounds))
     bounds = np.concatenate((link_bounds, latency_bounds))
 

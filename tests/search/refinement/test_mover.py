@@ -17,7 +17,7 @@ def test_no_move_breaks_a_rule_or_shares_a_device(seed, contiguous):
     start = enforce(rules, tree, problem.default.device_of)
     if start is None or (rules.pins >= 0).all():
         return
-    mover = Mover(problem.traffic, tree, rules, np.zeros(len(tree), np.int32), seed)
+    mover = Mover(problem, np.zeros(len(tree), np.int32), seed)
     mover.begin(start)
     ranks, origins, targets = map(np.asarray, (mover.ranks, mover.origins, mover.targets))
     kept, keep_last, proposed = start, False, []

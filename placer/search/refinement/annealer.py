@@ -114,6 +114,7 @@ class Annealer:
         moved_ranks: Ints = self.mover.ranks
         origins: Ints = self.mover.origins
         last_shape: Ints = self.mover.last_shape
+        drawing_work: Ints = self.mover.last_work
         moves_of_shape: Reals = self.mover.menu.moves
         work_of_shape: Reals = self.mover.menu.work
         effect_of_shape: Reals = self.mover.menu.effect
@@ -133,6 +134,7 @@ class Annealer:
             moved_count = propose(is_accepted)
             members_visited = make_pending(moved_count) if moved_count else 0
             move_work = MOVE_WORK + self.touched_count[0] // 2 + 2 * members_visited
+            move_work += drawing_work[0] // 2
             work_done += move_work
             moves_of_shape[last_shape[0]] += 1
             work_of_shape[last_shape[0]] += move_work

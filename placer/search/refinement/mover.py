@@ -25,6 +25,7 @@ import cython
 import numpy as np
 
 from placer.core.arrays import Groups, ints
+from placer.cost.traffic import Pattern
 from placer.search.problem import Problem
 from placer.search.refinement.menu import Kind, Menu
 from placer.search.refinement.neighbours import nodes_of, successors
@@ -63,6 +64,7 @@ class Mover:
     tickets: Ints
     shapes: IntTable  # a row for each, with the fields of `Shape`
     last_shape = cython.declare(Ints, visibility="readonly")  # its one entry has that row's number
+    last_work = cython.declare(Ints, visibility="readonly")  # the members visited to draw the move
     # For each rank, how much it slows the job, added to those before it. The annealer writes this.
     strain_so_far = cython.declare(Reals, visibility="readonly")
     random_state: cython.ulonglong
@@ -88,7 +90,7 @@ class Mover:
     members: Ints
     member_starts: Ints  # each group's first entry
     group_of_entry: Ints
-    phase_of_group: Ints  # 0 for a kept group
+    phase_of_group: Ints  # the kept groups have one of their own, after the others
     phase_bits: Ints  # of each group; a kept group counts as in every phase
     followed_in: Ints  # for each group, the last part that was gathered along it
     part_number: cython.int
@@ -115,17 +117,19 @@ class Mover:
 
         self.menu = Menu(problem, level_count=len(self.node_size))
         self.tickets, self.shapes = self.menu.tickets, ints(self.menu.shapes)
-        self.last_shape = np.zeros(1, np.int32)
+        self.last_shape, self.last_work = np.zeros((2, 1), np.int32)
 
         groups = Groups.joined([traffic.groups, rules.kept])
         self.members, self.member_starts = groups.members, groups.starts
         self.group_of_entry = groups.owner
-        self.phase_of_group = ints(np.append(traffic.phase, np.zeros(len(rules.kept))))
+        phase = ints(np.append(traffic.phase, np.full(len(rules.kept), traffic.phase_count)))
+        self.phase_of_group = phase
         self.phase_bits = ints(np.append(1 << traffic.phase, np.full(len(rules.kept), ALL_PHASES)))
         self.followed_in = np.zeros(len(groups), np.int32)
         entries_of_rank = Groups.by_label(groups.members, traffic.world_size)
         self.entries, self.entry_starts = entries_of_rank.members, entries_of_rank.starts
-        self.successor = successors(traffic)
+        is_pair = np.append(traffic.pattern == Pattern.PAIR, np.zeros(len(rules.kept), bool))
+        self.successor = successors(groups, phase, is_pair, traffic.world_size)
 
     def begin(self, device_of: Any) -> None:
         """Start from a placement that follows the rules."""
@@ -143,7 +147,7 @@ class Mover:
         """Keep or undo the last move, and make another. Returns how many ranks it moves, if any."""
         if not keep_last:
             self._undo()
-        self.moved_count = 0
+        self.moved_count = self.last_work[0] = 0
         self.move_number += 1
         self.last_shape[0] = self.tickets[self._random_below(len(self.tickets))]
         self._draw_move(self.last_shape[0])
@@ -323,6 +327,7 @@ class Mover:
                 group = self.group_of_entry[self.entries[own]]
                 if self.phase_bits[group] & phases and self.followed_in[group] != self.part_number:
                     self.followed_in[group] = self.part_number
+                    self.last_work[0] += self.member_starts[group + 1] - self.member_starts[group]
                     for entry in range(self.member_starts[group], self.member_starts[group + 1]):
                         other = self.device_of[self.members[entry]]
                         if self._share_node(other, device, level):

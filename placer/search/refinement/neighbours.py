@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.core.arrays import Flags, Ints, ints, offsets, ramps, run_lengths
-from placer.cost.traffic import Pattern, Traffic
+from placer.core.arrays import Flags, Groups, Ints, ints, offsets, ramps, run_lengths
 from placer.network.tree import Tree
 
 
@@ -43,16 +42,15 @@ def nodes_of(tree: Tree, has_pin: Flags) -> Nodes:
     return Nodes(row[~has_pin[row]], start, size)
 
 
-def successors(traffic: Traffic) -> Ints:
+def successors(groups: Groups, phase: Ints, is_pair: Flags, world_size: int) -> Ints:
     """[phase, rank]: the next member of the rank's group, or -1.
 
     After a group's last member comes its first, except in a pair, which sends only one way.
     """
-    groups = traffic.groups
     group = groups.owner  # like all below, for each member
     next_position = (ramps(groups.sizes) + 1) % groups.sizes[group]
     next_member = groups.members[groups.starts[group] + next_position]
-    sends = (next_position > 0) | (traffic.pattern[group] != Pattern.PAIR)
-    table = np.full((traffic.phase_count, traffic.world_size), -1, np.int32)
-    table[traffic.phase[group[sends]], groups.members[sends]] = next_member[sends]
+    sends = (next_position > 0) | ~is_pair[group]
+    table = np.full((phase.max(initial=0) + 1, world_size), -1, np.int32)
+    table[phase[group[sends]], groups.members[sends]] = next_member[sends]
     return table

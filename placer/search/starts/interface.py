@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from placer.cost.score import Score
-from placer.search.effort import Effort
+from placer.search.effort import LARGE_JOB, Effort
 from placer.search.layout.axes import Axes
 from placer.search.layout.nesting import Nesting
 from placer.search.layout.seating import Seating
@@ -34,6 +34,12 @@ class Context(NamedTuple):
     axes: Axes  # the meshes that the ranks form, if any
     seating: Seating  # chooses devices and puts them in a row
     nesting: Nesting = ()  # the best order of the axes that an earlier start has found
+
+    @property
+    def is_for_graphs(self) -> bool:
+        """Whether to try starts on the process graph. On a mesh they seldom beat tiling."""
+        is_cheap = self.problem.traffic.world_size <= LARGE_JOB and bool(self.effort.passes)
+        return is_cheap or not self.axes.is_mesh
 
 
 class Proposals(NamedTuple):

@@ -13,7 +13,6 @@ import numpy as np
 
 from placer.core.arrays import Groups, Ints, Reals, ints, occurrence, offsets, run_lengths
 from placer.cost.traffic import Edges
-from placer.search.effort import LARGE_JOB
 from placer.search.layout.arcs import Arcs
 from placer.search.problem import Problem
 from placer.search.starts.interface import Context, Proposals
@@ -26,9 +25,8 @@ _LARGEST_TOTAL_WEIGHT = 2e8
 def propose(context: Context) -> Proposals:
     """A placement on each of a few sets of devices."""
     problem = context.problem
-    is_large = problem.traffic.world_size > LARGE_JOB
-    if context.axes.is_mesh and (is_large or not context.effort.passes):
-        return Proposals([])  # tiling seldom loses on a mesh, so this is tried only if it is cheap
+    if not context.is_for_graphs:
+        return Proposals([])
     device_sets = context.seating.device_sets(context.axes.tile_sizes(context.nesting))
     placements = [multisection(problem, devices, context.seed) for devices in device_sets]
     return Proposals([problem.score(device_of) for device_of in placements])

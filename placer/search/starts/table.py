@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from placer.search.starts import bfs, multisection, tiling
+from placer.search.starts import bfs, communities, multisection, runs, tiling
 from placer.search.starts.interface import Start
 
 # All starts of a stage run, in order. The next stage runs only if none has reached the lower bound.
@@ -11,6 +11,8 @@ STAGES: list[list[Start]] = [
         tiling.propose,
     ],
     [
+        runs.propose,
+        communities.propose,
         multisection.propose,
         bfs.propose,
     ],

@@ -8,6 +8,7 @@ from placer import place
 from placer.search.effort import EFFORTS
 from placer.search.layout.axes import Axes
 from placer.search.layout.seating import Seating
+from placer.search.starts import runs
 from placer.search.starts.interface import Context, Proposals
 from placer.search.starts.table import STAGES
 from tests.support.samples import (
@@ -32,10 +33,10 @@ from tests.support.searches import (
 @given(seeds)
 def test_every_start_gives_each_rank_a_device_of_its_own(start, seed):
     _, program, _, cluster = random_case(seed, 8, 6, 36)
-    problem = problem_of(program, cluster)
+    problem = problem_of(program, cluster, contiguous=start is runs.propose)
     seating = Seating(problem.tree, problem.rules.pins)
     proposals = start(Context(problem, EFFORTS["normal"], 0, seed, Axes(problem), seating))
-    assert proposals.placements
+    assert proposals.placements or not problem.tree.tiers
     for score in proposals.placements:
         devices = set(score.device_of.tolist())
         assert len(devices) == problem.traffic.world_size

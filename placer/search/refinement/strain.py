@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from placer.core.arrays import Ints, Reals
+from placer.core.arrays import Flags, Ints, Reals
 from placer.cost.model import CostModel
 
 
 class Strain:
-    def __init__(self, model: CostModel, is_loose: Ints) -> None:
+    def __init__(self, model: CostModel, is_loose: Flags) -> None:
         self._phase_count, self._groups = model.traffic.phase_count, model.traffic.groups
         self._cable_count, self._cables_above = model.tree.cable_count, model.tree.cables_above
         self._is_loose = is_loose
@@ -22,7 +22,7 @@ class Strain:
         `of_cells` has each cell's part in the smooth time. A pinned rank gets none.
         """
         link_cells = 2 * self._cable_count * self._phase_count
-        of_links = sum(of_cells[:link_cells].reshape(self._phase_count, -1))
+        of_links = of_cells[:link_cells].reshape(self._phase_count, -1).sum(axis=0)
         no_cable = 0.0  # stands last
         of_cables = np.append(of_links[::2] + of_links[1::2], no_cable) * self._share_of_cable
         strain = sum(of_cables[self._cables_above[device_of]].T, np.zeros(len(device_of)))

@@ -195,6 +195,8 @@ def rank_list(seats: list[Seat]) -> str:
 def _in_local_rank_order(host: str, seats: list[Seat]) -> list[Seat]:
     """One host's seats, by the local ranks that they state, or else by the usual ones."""
     numbers = [seat.local_rank for seat in seats]
+    if numbers == list(range(len(seats))):
+        return seats
     if numbers.count(None) == len(seats):
         numbers = list(local_ranks([seat.rank for seat in seats]))
     if set(numbers) != set(range(len(seats))):

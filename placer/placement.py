@@ -10,11 +10,11 @@ import numpy as np
 
 from placer.cluster import Cluster
 from placer.core import files
-from placer.core.arrays import Groups, Ints
+from placer.core.arrays import Groups, Ints, likeness
 from placer.core.units import rounded
 from placer.cost.model import CostModel
 from placer.doubt import Doubt
-from placer.mapping import Cost, Mapping, Replan, Seat, local_ranks
+from placer.mapping import Cost, Mapping, RemainderClash, Replan, Seat, local_ranks
 from placer.network.network import Network
 from placer.network.wiring import Wiring
 from placer.program import Program
@@ -65,22 +65,18 @@ class Placement:
     @cached_property
     def ranks(self) -> list[Seat]:
         """Where each rank runs."""
-        hosts = [self.cluster.hosts[host] for host in self._host_of_rank.tolist()]
+        names = np.array([host.name for host in self.cluster.hosts], object)
         indices = self.network.devices.index[self.device_of].tolist()
-        uuids = [
-            host.uuids[index] if host.uuids else None
-            for host, index in zip(hosts, indices, strict=True)
-        ]
-        numa_nodes = self.network.per_device(_numa_node)[self.device_of].astype(int).tolist()
+        numa_nodes = self.network.per_device(_numa_node)[self.device_of].astype(int)
         # Column by column, in the order of Seat's fields, which is quick for a million ranks.
         columns = (
             range(self.world_size),
-            [host.name for host in hosts],
+            names[self._host_of_rank].tolist(),
             indices,
-            self._local_ranks(),
+            self._local_rank.tolist(),
             [self.device_type] * self.world_size,
-            uuids,
-            [None if node < 0 else node for node in numa_nodes],
+            self._uuids(indices),
+            np.where(numa_nodes < 0, np.array(None), numa_nodes).tolist(),
         )
         return list(map(Seat, *columns))
 
@@ -97,6 +93,12 @@ class Placement:
             partition=self.cluster.partition,
             ranks=self.ranks,
         )
+
+    def shared_remainder(self) -> RemainderClash | None:
+        """As in `Mapping`, which is asked only if some local rank is not the remainder."""
+        if (self._local_rank == self._remainder).all():
+            return None
+        return self.mapping.shared_remainder()
 
     def to_json(self) -> bytes:
         """The text of mapping.json."""
@@ -116,13 +118,31 @@ class Placement:
     def _host_of_rank(self) -> Ints:
         return self.network.devices.host[self.device_of]
 
-    def _local_ranks(self) -> list[int]:
-        ranks_by_host = Groups.by_label(self._host_of_rank)
+    @cached_property
+    def _remainder(self) -> Ints:
+        ranks_on_host = np.bincount(self._host_of_rank)
+        return np.arange(self.world_size) % ranks_on_host[self._host_of_rank]
+
+    @cached_property
+    def _local_rank(self) -> Ints:
+        """Worked out once for all hosts whose ranks have the same remainders."""
+        ranks = Groups.by_label(self._host_of_rank)
+        kind = likeness(ranks.sizes, self._remainder[ranks.members])
+        _, examples = np.unique(kind, return_index=True)
+        of_kind = Groups.of_lists([local_ranks(each) for each in ranks.select(examples).to_lists()])
         local = np.empty(self.world_size, int)
-        local[ranks_by_host.members] = [
-            local_rank for ranks in ranks_by_host.to_lists() for local_rank in local_ranks(ranks)
+        local[ranks.members] = of_kind.select(kind).members
+        return local
+
+    def _uuids(self, indices: list[int]) -> list[str | None]:
+        of_host = [host.uuids for host in self.cluster.hosts]
+        if not any(of_host):
+            return [None] * self.world_size
+        of_ranks_host = (of_host[host] for host in self._host_of_rank.tolist())
+        return [
+            uuids[index] if uuids else None
+            for uuids, index in zip(of_ranks_host, indices, strict=True)
         ]
-        return list(local.tolist())
 
 
 def _numa_node(wiring: Wiring, gpu: int) -> int:

@@ -161,4 +161,5 @@ def by_pattern(
     pattern: Ints, ring: Reals | float, all_to_all: Reals | Ints | float, pair: Reals | float
 ) -> Reals:
     """For each group, the figure that is given for its pattern."""
-    return np.asarray(np.choose(pattern, [ring, all_to_all, pair]))
+    of_others = np.where(pattern == int(Pattern.ALL_TO_ALL), all_to_all, pair)
+    return np.where(pattern == int(Pattern.RING), ring, of_others)

@@ -21,7 +21,7 @@ _LONGEST_HOST_LIST = 40  # characters
 def summary(placement: Placement, mapping_path: str = "MAPPING") -> str:
     """`mapping_path` is where the mapping was saved, for a command that starts it."""
     lines = [heading(placement), *headline(placement), *group_lines(placement), *details(placement)]
-    if clash := placement.mapping.shared_remainder():
+    if clash := placement.shared_remainder():
         lines += [
             f"{clash}. Plan with --contiguous, or if the script goes by LOCAL_RANK, start it with:",
             f"  placer exec {shlex.quote(mapping_path)} --uses-local-rank -- COMMAND",

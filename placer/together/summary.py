@@ -23,7 +23,7 @@ def summary(outcomes: Sequence[Outcome]) -> str:
     if any(placement.cost.total_seconds is None for placement in placements):
         lines.append("Where a job's compute cannot be timed, its step is its communication.")
     for outcome in outcomes:
-        if outcome.placement and outcome.placement.mapping.shared_remainder():
+        if outcome.placement and outcome.placement.shared_remainder():
             lines.append(f"{outcome.name} needs `placer exec --uses-local-rank`, or --contiguous.")
     assumed = dict.fromkeys(note for placement in placements for note in placement.assumed)
     return "\n".join([*lines, *assumed_lines(tuple(assumed))])

@@ -1,5 +1,6 @@
 """Writing JSON that people can read and diff: a line for each key, and for each row of a table."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -11,27 +12,29 @@ _DEEPEST_OPENED_STRUCT = 2  # a machine gets several lines, and each of its part
 
 def encode(document: dict[str, Any]) -> bytes:
     """A file's JSON, with one line for each top-level key and for each item of its tables."""
-    return _object(document, depth=0) + b"\n"
+    return b"".join([*_object(document, depth=0), b"\n"])
 
 
-def _object(entries: dict[str, Any], depth: int) -> bytes:
-    lines = (
-        _new_line(depth + 1) + _ENCODER.encode(key) + b": " + _value(value, depth + 1)
-        for key, value in entries.items()
-    )
-    return b"{" + b",".join(lines) + _new_line(depth) + b"}"
+def _object(entries: dict[str, Any], depth: int) -> Iterator[bytes]:
+    """The text in pieces, so that a large table is copied once and not at each depth."""
+    yield b"{"
+    for number, (key, value) in enumerate(entries.items()):
+        yield (b"," if number else b"") + _new_line(depth + 1) + _ENCODER.encode(key) + b": "
+        yield from _value(value, depth + 1)
+    yield _new_line(depth) + b"}"
 
 
-def _value(value: Any, depth: int) -> bytes:
+def _value(value: Any, depth: int) -> Iterator[bytes]:
     if isinstance(value, msgspec.Struct) and depth <= _DEEPEST_OPENED_STRUCT:
         value = msgspec.to_builtins(value, enc_hook=str)
     if _is_table(value):
-        lines = _ENCODER.encode_lines(value).removesuffix(b"\n")
-        rows = lines.replace(b"\n", b"," + _new_line(depth + 1))
-        return b"[" + _new_line(depth + 1) + rows + _new_line(depth) + b"]"
-    if isinstance(value, dict) and not all(map(_is_scalar, value.values())):
-        return _object(value, depth)
-    return _ENCODER.encode(value)
+        yield b"[" + _new_line(depth + 1)
+        yield _ENCODER.encode_lines(value[:-1]).replace(b"\n", b"," + _new_line(depth + 1))
+        yield _ENCODER.encode(value[-1]) + _new_line(depth) + b"]"
+    elif isinstance(value, dict) and not all(map(_is_scalar, value.values())):
+        yield from _object(value, depth)
+    else:
+        yield _ENCODER.encode(value)
 
 
 def _new_line(depth: int) -> bytes:

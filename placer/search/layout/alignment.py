@@ -14,29 +14,18 @@ Where there are devices to spare, a leaf can also be trimmed to end with a tile.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
 from placer.core.arrays import Groups, Ints, ints, offsets, ramps, run_lengths
 
 
-class _Fit(IntEnum):
-    """How a leaf suits the open tile, which the leaves before it have partly filled. Best first."""
-
-    EXACT = 0  # it ends where a tile does
-    COMPLETABLE = 1  # it leaves a tile open, which a waiting leaf fills exactly
-    TRIMMABLE = 2  # it overflows the open tile, by no more devices than can be spared
-    OPEN = 3  # it leaves a tile open, which no waiting leaf fills exactly
-    OVERFLOWING = 4  # it overflows the open tile, and opens another
-
-
-class _Rating(NamedTuple):
-    """The leaf with the least rating comes next."""
-
-    fit: _Fit
-    tie_breaker: int = 0
+# How a leaf suits the open tile, which the leaves before it have partly filled. Best first.
+_EXACT = 0  # it ends where a tile does
+_COMPLETABLE = 1  # it leaves a tile open, which a waiting leaf fills exactly
+_TRIMMABLE = 2  # it overflows the open tile, by no more devices than can be spared
+_OPEN = 3  # it leaves a tile open, which no waiting leaf fills exactly
+_OVERFLOWING = 4  # it overflows the open tile, and opens another
 
 
 def aligned(leaf: Ints, pod: Ints, tile: int, spare: int) -> Ints:
@@ -66,7 +55,7 @@ class _Row:
         self._sizes: list[int] = sizes.tolist()
         self._tile = tile
         self._spare = spare
-        self._can_trim_all = (sizes % tile).sum() <= spare
+        self._can_trim_all = bool((sizes % tile).sum() <= spare)
         self._filled = 0  # devices in the open tile
         self._waiting: dict[int, deque[int]] = defaultdict(deque)  # the pod's leaves, by size
 
@@ -74,11 +63,29 @@ class _Row:
         for leaf in leaves:
             self._waiting[self._sizes[leaf]].append(leaf)
         while self._waiting:
-            self._add_leaf(min(self._waiting, key=self._rate))
+            self._add_leaf(*self._best_size())
 
-    def _add_leaf(self, size: int) -> None:
+    def _best_size(self) -> tuple[int, int]:
+        """The size of the waiting leaves that would do best as the next one, and their fit."""
+        remainders = {size % self._tile for size in self._waiting}
+        best_size, best_fit, least_misfit = 0, _OVERFLOWING + 1, 0
+        for size in self._waiting:
+            in_last_tile = (self._filled + size) % self._tile
+            if in_last_tile == 0 or self._can_trim_all:
+                return size, _EXACT
+            if self._filled > 0 and self._filled + size > self._tile:
+                misfit = in_last_tile
+                fit = _TRIMMABLE if misfit <= self._spare else _OVERFLOWING
+            else:
+                misfit = self._tile - in_last_tile
+                fit = _COMPLETABLE if misfit in remainders else _OPEN
+            if fit < best_fit or (fit == best_fit and misfit < least_misfit):
+                best_size, best_fit, least_misfit = size, fit, misfit
+        return best_size, best_fit
+
+    def _add_leaf(self, size: int, fit: int) -> None:
         trimmed = 0
-        if self._can_trim_all or self._rate(size).fit == _Fit.TRIMMABLE:
+        if self._can_trim_all or fit == _TRIMMABLE:
             trimmed = (self._filled + size) % self._tile
         self._spare -= trimmed
         self._filled = (self._filled + size - trimmed) % self._tile
@@ -86,17 +93,3 @@ class _Row:
         self.leaves.append(self._waiting[size].popleft())
         if not self._waiting[size]:
             del self._waiting[size]
-
-    def _rate(self, size: int) -> _Rating:
-        """How well a leaf of this size would do as the next one."""
-        in_last_tile = (self._filled + size) % self._tile
-        if in_last_tile == 0 or self._can_trim_all:
-            return _Rating(_Fit.EXACT)
-        overflows = self._filled > 0 and self._filled + size > self._tile
-        if overflows:
-            fit = _Fit.TRIMMABLE if in_last_tile <= self._spare else _Fit.OVERFLOWING
-            return _Rating(fit, in_last_tile)
-        missing = self._tile - in_last_tile
-        if any(other % self._tile == missing for other in self._waiting):
-            return _Rating(_Fit.COMPLETABLE, missing)
-        return _Rating(_Fit.OPEN, missing)

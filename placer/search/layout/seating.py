@@ -13,6 +13,7 @@ Where there are more devices than ranks, a `Style` says which to leave out.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
@@ -66,6 +67,22 @@ class _Cut(NamedTuple):
     grade: Ints  # of the slowest device in its tile, since that holds the others up
 
 
+class _Ranking(NamedTuple):
+    """Each domain's devices from the best on. One entry of each array for each, in tree order."""
+
+    place: Ints  # in its domain, from 0 for the best device
+    domain_start: Ints  # where its domain's entries begin
+    grade_at: Ints  # of the device that has this place
+
+
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    """At least as many devices as there are ranks. Those in tiles of the largest size are first."""
+
+    devices: Ints
+    whole_count: int
+
+
 class Seating:
     """Orders the devices of one tree for one job, given each rank's pinned device or -1."""
 
@@ -92,7 +109,12 @@ class Seating:
         # uneven host, it matters more that well-connected GPUs stay together.
         self._turn = occurrence(tree.nic[self._in_order])
         self._turn[tree.has_uneven_host[self._in_order]] = 0
+        # Styles that are tried share most of their work.
         self._cached_row = cache(self._row)
+        self._cached_choice = cache(self._choice)
+        self._cached_ranking = cache(self._ranking)
+        self._cached_alignment = cache(self._alignment)
+        self._choices: dict[tuple[bytes, int], _Choice] = {}
         self.shelves = cache(self._shelves)
 
     def domain_tile(self, tile_sizes: list[int], style: Style) -> int:
@@ -140,49 +162,59 @@ class Seating:
 
     def _row(self, sizes: tuple[int, ...], leaf_tile: int, spread: bool, prefer: Prefer) -> Ints:
         """A device for each rank. `sizes` are those of the tiles in a domain, the largest first."""
-        domain_tile = sizes[0]
-        most_per_domain = self._even_share(domain_tile) if spread else self.largest_domain
-        cut = self._cut(sizes, most_per_domain, self._grades[prefer])
+        choice = self._cached_choice(sizes, spread, prefer)
+        if leaf_tile > sizes[0] and choice.whole_count:
+            return self._cached_alignment(choice, leaf_tile)
+        return choice.devices[: self._world_size]
+
+    def _choice(self, sizes: tuple[int, ...], spread: bool, prefer: Prefer) -> _Choice:
+        """Equal choices are one object, so that they are aligned once."""
+        most_per_domain = self._even_share(sizes[0]) if spread else self.largest_domain
+        cut = self._cut(sizes, most_per_domain, prefer)
         if prefer is Prefer.WHOLE_TILES:
             flaw = pair_labels(cut.leftover, cut.grade)
         else:
             flaw = pair_labels(cut.grade, cut.leftover)
 
         # If the best devices are more than enough, all are kept, for the leaves to choose among.
-        count = max(self._world_size, np.count_nonzero(flaw == flaw.min()))
-        chosen = np.sort(np.argsort(flaw, kind="stable")[:count])
-        chosen = chosen[np.argsort(cut.leftover[chosen], kind="stable")]
-        devices = self._in_order[chosen]
+        chosen = np.flatnonzero(flaw == flaw.min())
+        if len(chosen) < self._world_size:
+            chosen = np.sort(np.argsort(flaw, kind="stable")[: self._world_size])
+        leftover = cut.leftover[chosen]
+        devices = ints(self._in_order[chosen[np.argsort(leftover, kind="stable")]])
+        choice = _Choice(devices, int(np.count_nonzero(leftover == 0)))
+        return self._choices.setdefault((devices.tobytes(), choice.whole_count), choice)
 
-        whole_count = np.count_nonzero(cut.leftover[chosen] == 0)
-        if leaf_tile > domain_tile and whole_count:
-            whole, leftovers = devices[:whole_count], devices[whole_count:]
-            spare = len(devices) - self._world_size
-            order = aligned(self._leaf[whole], self._pod[whole], leaf_tile, spare)
-            devices = np.concatenate((whole[order], leftovers))
-        return ints(devices[: self._world_size])
+    def _alignment(self, choice: _Choice, leaf_tile: int) -> Ints:
+        whole, leftovers = np.split(choice.devices, [choice.whole_count])
+        spare = len(choice.devices) - self._world_size
+        order = aligned(self._leaf.take(whole), self._pod.take(whole), leaf_tile, spare)
+        return np.concatenate((whole.take(order), leftovers))[: self._world_size]
 
-    def _cut(self, sizes: tuple[int, ...], most_per_domain: int, grades: Ints) -> _Cut:
+    def _ranking(self, prefer: Prefer) -> _Ranking:
+        domain_sizes = self._domain_sizes
+        grade = self._grades[prefer][self._in_order]
+        domain_start = np.repeat(offsets(domain_sizes)[:-1], domain_sizes)
+        best_first = np.lexsort((self._turn, grade, domain_start))
+        place = np.empty_like(domain_start)
+        place[best_first] = ramps(domain_sizes)
+        return _Ranking(place, domain_start, grade[best_first])
+
+    def _cut(self, sizes: tuple[int, ...], most_per_domain: int, prefer: Prefer) -> _Cut:
         """Cut each domain into tiles, from its best devices on.
 
         Devices past `most_per_domain` are in no tile, and count as the very last leftovers.
         """
-        domain_sizes = self._domain_sizes
-        grade = grades[self._in_order]
-        domain_start = np.repeat(offsets(domain_sizes)[:-1], domain_sizes)
-        best_first = np.lexsort((self._turn, grade, domain_start))
-        place = np.empty_like(domain_start)  # in its domain, from 0 for the best device
-        place[best_first] = ramps(domain_sizes)
-
-        usable = np.repeat(np.minimum(domain_sizes, most_per_domain), domain_sizes)
+        place, domain_start, grade_at = self._cached_ranking(prefer)
+        usable = ints(np.minimum(self._domain_sizes, most_per_domain))
         leftover = np.zeros(len(place), np.int32)
         for size in sizes:
             in_whole_tiles = usable - usable % size
-            leftover[place >= in_whole_tiles] += 1
+            leftover += place >= np.repeat(in_whole_tiles, self._domain_sizes)
 
-        tile_size = np.array([*sizes, 1])[leftover]
+        tile_size = ints([*sizes, 1]).take(leftover)
         last_of_tile = place - place % tile_size + tile_size - 1
-        return _Cut(leftover, grade[best_first][domain_start + last_of_tile])
+        return _Cut(leftover, grade_at.take(domain_start + last_of_tile))
 
     def _even_share(self, tile: int) -> int:
         """The fewest devices from each domain, in whole tiles, that seat every rank."""

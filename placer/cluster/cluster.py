@@ -118,7 +118,8 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True):
             for switch in self.switches
             if switch.parent or (top_is_used and (switch.uplink or switch.name not in on_trunks))
         ]
-        below = self._nic_rate_below() if with_uplink else Counter()
+        are_known = all(switch.uplink for switch in with_uplink)
+        below = Counter() if are_known else self._nic_rate_below()
         return {
             switch.name: float(switch.uplink or below[switch.name] / self.uplink_ratio or math.inf)
             for switch in with_uplink

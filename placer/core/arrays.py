@@ -90,6 +90,15 @@ def unused(count: int, taken: Ints) -> Ints:
     return np.flatnonzero(np.bincount(taken[taken >= 0], minlength=count) == 0)
 
 
+def different(labels: Ints) -> Ints:
+    """Each label once, in sorted order. A bare `np.unique` would spend 5 ms on importing numpy.ma.
+
+    >>> different(ints([7, 7, 4, 9])).tolist()
+    [4, 7, 9]
+    """
+    return np.unique(labels, return_counts=True)[0]
+
+
 def renumbered(labels: NDArray[Any]) -> Ints:
     """The same labels as 0, 1, 2 ... in sorted order.
 

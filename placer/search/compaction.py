@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.core.arrays import Ints, ints, offsets, run_lengths
+from placer.core.arrays import Ints, different, ints, offsets, run_lengths
 from placer.cost.score import Score
 from placer.search.problem import Problem
 
@@ -38,6 +38,8 @@ def compacted(problem: Problem, found: Score, is_allowed: Callable[[Score], bool
     """`found`, or the same on other hosts under fewer switches."""
     if not problem.tree.switch_tiers or problem.rules.has_pins:
         return found
+    if len(problem.tree) == len(found.device_of):
+        return found  # there are no other hosts
     site = _Site(problem, found.device_of)
     if not site.may_gain:
         return found
@@ -92,7 +94,7 @@ class _Site:
         # A switch outweighs all those of the tiers below it together.
         depth = len(tree.switch_tiers)
         self._weights = [(len(sizes) + 1) ** (depth - 1 - tier) for tier in range(depth)]
-        counts = [len(np.unique(switches)) for switches in self._paths[used].T]
+        counts = [len(different(switches)) for switches in self._paths[used].T]
         self._weight_now = sum(map(int.__mul__, self._weights, counts))
         has_spares = np.count_nonzero(can_stand_in) > len(used)
         is_quick = counts[-1] * len(self._hosts_of_leaf) <= _MOST_WORK

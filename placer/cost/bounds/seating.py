@@ -30,7 +30,7 @@ import cython
 import numpy as np
 from cython.cimports.libc.math import ceil, floor, log
 
-from placer.core.arrays import Groups, ints, offsets
+from placer.core.arrays import Groups, different, ints, offsets
 from placer.cost.bounds.ladders import Ladder
 from placer.cost.bounds.meshes import Mesh
 from placer.cost.bounds.packing import Packer
@@ -176,7 +176,7 @@ class Seating:
         self.lines = [_Line(axis, ladder) for axis, ladder in zip(mesh.axes, ladders, strict=True)]
         bits = [np.cumsum([1 << axis for axis in grid]) for grid in mesh.grids]
         self.grids = ints(sorted({each[len(each) - 1] for each in bits}))
-        self.tilings = ints(np.unique(np.concatenate(bits)))
+        self.tilings = ints(different(np.concatenate(bits)))
 
         self.capacity, self.port, self.nic = domains.capacity, domains.port, domains.nic
         self.nic_count = domains.nic_count

@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from placer.core.arrays import Flags, Groups, Ints, Reals, ints, pair_labels, renumbered
+from placer.core.arrays import Flags, Groups, Ints, Reals, different, ints, pair_labels, renumbered
 from placer.network.backbone import Backbone
 from placer.network.fabric.cabling import Attachment
 from placer.network.fabric.graph import SwitchGraph
@@ -107,7 +107,7 @@ class Fabric:
     def flattened(self) -> Backbone:
         """A unit's uplink is that of its weakest rail, once for each: rings wait for that one."""
         fine, coarse, coarse_of_fine = self._pools, self._unit_pools, self._unit_of_pool
-        in_use = {pool for leaf in np.unique(self._leaf).tolist() for pool in fine.path_to(leaf)}
+        in_use = {pool for leaf in different(self._leaf).tolist() for pool in fine.path_to(leaf)}
         rails = ints([pool for pool in in_use if fine.bandwidth[pool]])
         weakest = coarse.bandwidth.copy()
         np.minimum.at(weakest, coarse_of_fine[rails], fine.bandwidth[rails])

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from placer.core.arrays import Groups, Ints, ints
+from placer.core.arrays import Groups, Ints, different, ints
 from placer.cost.lowering import traffic_of
 from placer.cost.model import CostModel
 from placer.network.backbone import Backbone
@@ -42,7 +42,7 @@ class Crossings:
         timer = CostModel(traffic, network, self._placement.model.rulebook).timer
         phases = range(traffic.phase_count)
         seconds = np.sum([timer.link_seconds(ints(device_of), phase) for phase in phases], axis=0)
-        nics = np.unique(network.devices.nic)
+        nics = different(network.devices.nic)
         sent = (seconds[nics] / network.seconds_per_byte[nics]).sum()
         crossed = seconds[network.first_uplink :: 2].sum()
         return min(float(crossed / sent), 1) if sent else 0

@@ -19,7 +19,6 @@ import numpy as np
 
 from placer.core.arrays import Groups, Ints, ints, offsets, ramps, run_lengths
 
-
 # How a leaf suits the open tile, which the leaves before it have partly filled. Best first.
 _EXACT = 0  # it ends where a tile does
 _COMPLETABLE = 1  # it leaves a tile open, which a waiting leaf fills exactly

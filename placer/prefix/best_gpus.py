@@ -90,7 +90,7 @@ def _network_of_one_host(cluster: Cluster, count: int) -> Network:
     network = build_network(cluster, count)
     if len(network) < count:
         shortage = too_few_devices(len(network), cluster, otherwise="free more, or ask for fewer")
-        raise InputError(f"--gpus asks for {count}, and this host has {shortage}")
+        raise InputError(f"the job asks for {count}, and this host has {shortage}")
     return network
 
 

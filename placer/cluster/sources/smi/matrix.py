@@ -75,7 +75,7 @@ def parse(text: str, words: Sequence[Word]) -> Matrix:
     nic_names = dict(re.findall(r"\b(NIC\d+):\s+(\w[\w.-]*)", without_colours(text)))
     lines: dict[Matrix, int] = {}  # where each different matrix first stands
     for start in starts(words, of_p2p=False):
-        table = _table(words[start.header :], start.first_row - start.header, nic_names)
+        table = _table(words, start, nic_names)
         lines.setdefault(table, words[start.header].line)
     if not lines:
         raise InputError(f"there is no row of a GPU topology matrix in it; {_AGAIN}")
@@ -110,18 +110,18 @@ def _is_of_p2p(word_after_x: str, has_one_column: bool) -> bool:
     return bool(P2P_CELL.fullmatch(word_after_x)) or (has_one_column and word_after_x == "Legend")
 
 
-def _table(words: Sequence[Word], first_row: int, nic_names: dict[str, str]) -> Matrix:
-    """The table whose header starts `words`, and whose first row is at position `first_row`."""
-    labels = _labels(words[:first_row])
-    titles = " ".join(word.text for word in words[len(labels) : first_row])
+def _table(words: Sequence[Word], start: Start, nic_names: dict[str, str]) -> Matrix:
+    header = words[start.header : start.first_row]
+    labels = _labels(header)
+    titles = " ".join(word.text for word in header[len(labels) :])
     columns = [title for title in ("CPU Affinity", "NUMA Affinity", "NUMA ID") if title in titles]
     gpus = sum(1 for label in labels if _GPU.fullmatch(label))
     if labels[:gpus] != [f"GPU{index}" for index in range(gpus)] or len(set(labels)) < len(labels):
         raise InputError(
-            f"line {words[0].line}: the columns are {' '.join(labels)}, but GPUs count up from "
+            f"line {header[0].line}: the columns are {' '.join(labels)}, but GPUs count up from "
             f"GPU0 and no device stands twice; {_AGAIN}"
         )
-    rows = _rows(words, first_row, labels, len(columns))
+    rows = _rows(words, start.first_row, labels, len(columns))
     _check_not_cut_short(rows, words[-1].line)
     _check_symmetric(rows)
     affinities = [_by_column(row.affinities, columns) for row in rows[:gpus]]

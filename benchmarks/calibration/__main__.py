@@ -30,6 +30,7 @@ def main() -> None:
         _print_errors("In the fit, by machine", in_fit, "machine")
         _print_errors("In the fit, by op", in_fit, "op")
         _print_errors("Left out of the fit", _errors(timings.held_out(arguments.folder)), "machine")
+        _print_errors("Without verbs", _errors(timings.without_verbs(arguments.folder)), "machine")
     _print_published()
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+from msgspec.structs import replace
 
 from benchmarks.calibration.machines import GBIT, Call, box, bridged_pairs, full_mesh, with_nics
 from placer.cluster.hardware import builtin
+from placer.cluster.hardware.catalogue import link_rates
 from placer.cluster.parts import Machine
 
 _SIZES = [4**power for power in range(6, 15)]  # 4 KiB to 256 MiB, as in the selection
@@ -67,6 +69,16 @@ def held_out(folder: Path) -> Iterator[Timing]:
         for op in ("all_reduce", "all_gather", "all_to_all"):
             path = logs / f"polaris/n{hosts}-{op.replace('_to_', 'to')}_output.dat.5"
             yield from _log(path, "Polaris, 2 to 256 hosts", POLARIS, hosts, op)
+
+
+def without_verbs(folder: Path) -> Iterator[Timing]:
+    """Those between hosts on Slingshot and TCP, with the latency that the probe gives there."""
+    latency = link_rates().latency["nic_without_verbs"]
+    for timing in held_out(folder):
+        if timing.call.hosts > 1:
+            machine = timing.call.machine
+            nics = tuple(replace(nic, latency=latency) for nic in machine.nics)
+            yield timing._replace(call=timing.call._replace(machine=replace(machine, nics=nics)))
 
 
 def _aiconfigurator(folder: Path, system: str, name: str, machine: Machine) -> Iterator[Timing]:

@@ -45,6 +45,7 @@ class Datasheet(msgspec.Struct, frozen=True):
     p2p: bool = True
     p2p_level: str | None = None
     cpu: Cpu | None = None
+    has_verbs: bool = True  # the NICs are InfiniBand, RoCE or EFA, and not TCP or Slingshot
 
     def machine(self) -> Machine:
         """The machine as the cost model reads it."""
@@ -105,7 +106,7 @@ class Datasheet(msgspec.Struct, frozen=True):
         return NvLink(pair, tidy(self.nvlinks[pair] * slower.link_rate * efficiency))
 
     def _nics(self, tree: PcieTree) -> tuple[Nic, ...]:
-        latency = link_rates().latency["nic"]
+        latency = link_rates().latency["nic" if self.has_verbs else "nic_without_verbs"]
         nics = []
         for gpus, names in tree.share_out(self.nics):
             rates = {name: self.nics[name] * link_rates().efficiency["nic"] for name in names}

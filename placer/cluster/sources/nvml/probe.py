@@ -79,7 +79,8 @@ class _Probe:
                 "the machine with --cluster"
             )
         far_ends = self._far_ends()
-        ports = self._ports()
+        rdma_ports = self._allowed_rdma_ports()
+        ports = self._without_management(rdma_ports or sysfs.ethernet_ports())
         near = self._nearness(ports)
         over_pcie = self._p2p(near)
         datasheet = Datasheet(
@@ -90,6 +91,7 @@ class _Probe:
             p2p=over_pcie.works,
             p2p_level=over_pcie.level,
             cpu=sysfs.cpu(),
+            has_verbs=bool(rdma_ports),
         )
         name = host_names()[0]
         uuids = {index: device.uuid for index, device in self._devices.items()}
@@ -156,9 +158,8 @@ class _Probe:
             far_ends[device.index] = ends
         return far_ends
 
-    def _ports(self) -> list[sysfs.Port]:
+    def _without_management(self, ports: list[sysfs.Port]) -> list[sysfs.Port]:
         """The NICs, less those so much slower than the best that they must be for management."""
-        ports = self._allowed_rdma_ports() or sysfs.ethernet_ports()
         fastest = max((port.rate or 0 for port in ports), default=0)
         if ports and not fastest:
             speed = rounded(catalogue.UNKNOWN_PORT_RATE * 8, "b/s")

@@ -296,6 +296,12 @@ def test_ethernet_stands_in_for_rdma(probe, gigabits, usable):
     assert ("10 Gb/s is assumed" in assumed) == (not gigabits)
 
 
+@pytest.mark.parametrize(("rdma", "seconds"), [(True, 14e-6), (False, 60e-6)])
+def test_tcp_and_slingshot_have_a_longer_latency(probe, rdma, seconds):
+    machine, _, _ = probe(sim.one_gpu(), nics=[sim.Nic("port0", sim.on_cpu(9), -1, 200, rdma=rdma)])
+    assert machine.nics[0].latency == pytest.approx(seconds)
+
+
 def test_no_library(monkeypatch):
     def no_such_file(name):
         raise OSError(name)

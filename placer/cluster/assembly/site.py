@@ -49,10 +49,7 @@ def without_undescribed(cluster: Cluster, sources: Sequence[Source]) -> Cluster:
         for host in cluster.usable_hosts()
         if not host.machine and host.name not in beside_machines
     ]
-    if not unused:
-        return cluster
-    assumption = Assumption(Kind.ONLY_IN_TOPOLOGY, hosts=hostlist.fold(unused))
-    return cluster.without_hosts(set(unused)).assuming(assumption)
+    return _without_unused(cluster, unused)
 
 
 def without_hosts_only_in_dumps(cluster: Cluster, sources: Sequence[Source]) -> Cluster:
@@ -64,6 +61,10 @@ def without_hosts_only_in_dumps(cluster: Cluster, sources: Sequence[Source]) -> 
     unused = [
         host.name for host in cluster.usable_hosts() if not host.machine and host.name not in listed
     ]
+    return _without_unused(cluster, unused)
+
+
+def _without_unused(cluster: Cluster, unused: list[str]) -> Cluster:
     if not unused:
         return cluster
     assumption = Assumption(Kind.ONLY_IN_TOPOLOGY, hosts=hostlist.fold(unused))

@@ -2,7 +2,13 @@
 
 from placer.core.files.conventions import FORMAT_VERSION, LOCALHOST, device_type_named
 from placer.core.files.printable import check_printable
-from placer.core.files.reading import as_json_values, convert, decode_generated, parse_json
+from placer.core.files.reading import (
+    as_json_values,
+    convert,
+    decode_generated,
+    parse_json,
+    yaml_refusal,
+)
 from placer.core.files.text import MAX_FILE_BYTES, FilePath, read_text, unfenced, write_whole
 from placer.core.files.writing import encode
 
@@ -21,4 +27,5 @@ __all__ = [
     "read_text",
     "unfenced",
     "write_whole",
+    "yaml_refusal",
 ]

@@ -40,6 +40,12 @@ def parse_json(text: str) -> Any:
         raise InputError("a number has thousands of digits; write its real value") from None
 
 
+def yaml_refusal(error: Exception, fix: str = "correct it there") -> InputError:
+    """PyYAML's message on one line, without its name for the text."""
+    problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+    return InputError(f"not valid YAML: {problem:.300}; {fix}")
+
+
 def convert(document: Any, kind: type[T]) -> T:
     """Parsed JSON as one of placer's versioned file types."""
     if isinstance(document, dict):

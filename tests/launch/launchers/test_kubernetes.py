@@ -106,3 +106,11 @@ def test_a_pod_uses_the_gpus_that_it_got(monkeypatch, seen, variables, mask):
     else:
         with pytest.raises(InputError, match="the pod asked for"):
             gpus.mask_for(seats, environ)
+
+
+def test_a_name_that_aliases_make_huge_is_refused_unread(export):
+    name = ["x"]
+    for _ in range(40):
+        name = [name, name]
+    with pytest.raises(InputError, match=r"metadata\.name does not have the shape"):
+        export(mapping_on("n1"), {"kind": "Job", "metadata": {"name": name}})

@@ -11,6 +11,7 @@ import yaml
 
 from placer.cluster.sources.kubernetes.objects import FIX
 from placer.core.errors import InputError, check_limit
+from placer.core.files import yaml_refusal
 
 MOST_CHARACTERS = 32 << 20
 MOST_LEVELS = 100
@@ -31,8 +32,7 @@ def documents(text: str) -> list[Any]:
             if isinstance(event, yaml.DocumentStartEvent)
         ]
     except (yaml.YAMLError, UnicodeError) as error:
-        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        raise InputError(f"not valid YAML: {problem:.300}; {FIX}") from None
+        raise yaml_refusal(error, FIX) from None
     return [value for value in values if value is not None]
 
 

@@ -10,7 +10,7 @@ from placer.cluster.parts import Part
 from placer.cluster.sources.slurm.switch_tree import SwitchTree
 from placer.cluster.sources.source import ReadOptions, Source
 from placer.core.errors import InputError, check_limit, choose_from, located
-from placer.core.files import convert
+from placer.core.files import convert, yaml_refusal
 
 MOST_CHARACTERS = 2 << 20  # PyYAML reads a megabyte in ten seconds
 
@@ -95,8 +95,7 @@ def _parse(text: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
-        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        raise InputError(f"not valid YAML: {problem:.300}; correct it there") from None
+        raise yaml_refusal(error) from None
     except RecursionError:
         raise InputError("the YAML is nested too deeply; check that it is the right file") from None
 

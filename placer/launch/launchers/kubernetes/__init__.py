@@ -22,7 +22,7 @@ def export(request: Request) -> Export:
     ranks_per_pod = _ranks_per_pod(request)
     with located(request.manifest_path or "the job"):
         patch = Patch(_manifest(request))
-        identity = f"{patch.get('metadata', 'name')!r:.300} {list(request.hosts)}"
+        identity = f"{patch.text('metadata', 'name')!r:.300} {list(request.hosts)}"
         plan = pod.Plan(
             nodes=list(request.hosts),
             gpus=0 if mapping.ranks[0].device_type == "cpu" else ranks_per_pod,

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from placer.core.errors import InputError, check_limit
-from placer.core.files import read_text, unfenced
+from placer.core.files import read_text, unfenced, yaml_refusal
 
 Path = tuple[str | int, ...]  # keys and list indices, from the top of the manifest
 
@@ -36,6 +36,13 @@ class Patch:
             else:
                 raise _misshapen(path)
         return value
+
+    def text(self, *path: str | int) -> str | None:
+        """A string, which may be left out."""
+        text = self.get(*path)
+        if text is not None and not isinstance(text, str):
+            raise _misshapen(path)
+        return text
 
     def entries(self, *path: str | int) -> list[dict[str, Any]]:
         """A list of objects, which may be left out."""
@@ -94,8 +101,7 @@ def load_manifest(path: str) -> object:
     try:
         documents = [each for each in yaml.safe_load_all(text.expandtabs()) if each is not None]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        raise InputError(f"not valid YAML: {problem:.300}; correct it there") from None
+        raise yaml_refusal(error) from None
     if len(documents) != 1:
         raise InputError(
             f"it holds {len(documents)} objects, and kubectl would patch each; give the job a file "

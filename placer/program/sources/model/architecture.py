@@ -136,12 +136,6 @@ class Architecture:
         in_layers = sum(layer.dense + layer.experts for layer in self.layers)
         return tables + self.positions + self.final_norm + in_layers
 
-    @property
-    def active_parameters(self) -> float:
-        """Those that one token is multiplied by: the output table, and its path through layers."""
-        share = self.experts_per_token / max(self.experts, 1)
-        return self.embedding + sum(layer.dense + share * layer.experts for layer in self.layers)
-
     @cached_property
     def routed_width(self) -> int:
         """Of a token on its way to an expert. Some models narrow it first."""

@@ -185,10 +185,6 @@ class Layout:
     def decode_steps(self) -> int:
         return self.output_len - 1
 
-    def activation_bytes(self, model: Architecture) -> float:
-        """The size of those tokens between two layers."""
-        return self.tokens * model.hidden * item_size(self.activation_dtype)
-
     def kv_width_on_a_rank(self, model: Architecture) -> float:
         """Tensor parallelism divides keys and values by head. Past one head a rank, it copies."""
         return model.kv_width / min(self.tp, model.kv_heads)

@@ -40,10 +40,6 @@ class Stage(NamedTuple):
     dense: float
     experts: float
 
-    @property
-    def layer_numbers(self) -> list[int]:
-        return [number for chunk in self.chunks for number in chunk]
-
     def updated(self, layout: Layout) -> float:
         """The parameters whose optimizer state one rank holds."""
         dense = self.tables + self.dense

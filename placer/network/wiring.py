@@ -77,7 +77,9 @@ class Wiring:
 
     def nic_route(self, gpu: int, nic_link: int | None = None) -> list[int]:
         """The PCIe links from a GPU to a NIC, by default its own."""
-        nic = self.nics.get(self.nic(gpu) if nic_link is None else nic_link)
+        if nic_link is None:
+            return self._own_nic_routes[gpu]
+        nic = self.nics.get(nic_link)
         if nic is None:
             return []
         above_nic = self.machine.bridges_above_nic(nic)
@@ -140,6 +142,10 @@ class Wiring:
             tuple(self.bandwidth(a, b) if (a, b) in self._nvlinks else 0 for b in gpus)
             for a in gpus
         )
+
+    @cached_property
+    def _own_nic_routes(self) -> list[list[int]]:
+        return [self.nic_route(gpu, self.nic(gpu)) for gpu in range(len(self.gpus))]
 
     @cached_property
     def _bridges_above(self) -> list[set[int]]:
@@ -218,6 +224,9 @@ class Wiring:
 
 def nic_pools(machine: Machine) -> list[list[Nic]]:
     """The machine's NICs, with those that share a GPU together."""
+    served = [gpu for nic in machine.nics for gpu in nic.gpus]
+    if len(set(served)) == len(served):
+        return [[nic] for nic in machine.nics]
     pools: list[list[Nic]] = []
     for nic in machine.nics:
         sharing = [pool for pool in pools if any(set(n.gpus) & set(nic.gpus) for n in pool)]

@@ -19,7 +19,7 @@ import numpy as np
 from placer.core.arrays import Ints
 from placer.cost.bounds import Bound
 from placer.cost.score import Score
-from placer.search.effort import AT_BOUND, Effort, PassBudget
+from placer.search.effort import AT_BOUND, HUGE_JOB, Effort, PassBudget
 from placer.search.layout.axes import Axes
 from placer.search.layout.seating import Seating
 from placer.search.problem import Problem
@@ -167,6 +167,8 @@ class Search:
             if start in self._straight:
                 self._straight.add(result)
             spent += int(work)
+            if result is start and self._problem.traffic.world_size > HUGE_JOB:
+                break
             yield (number + 1) * _DOMAIN_RUN_PROGRESS
 
         run = Run(int(budget.rank_run(spent) * self._effort.rank_run_share), seed)

@@ -109,6 +109,8 @@ class FlowMaker:
     is_routed: Ints
     nic_distance: Ints
     limits_of_device: Ints
+    chain: Ints  # as in `Chains`
+    place_in_chain: Ints
     has_choices: cython.bint
     has_latency: cython.bint
     runs_nccl = cython.declare(cython.bint, visibility="readonly")
@@ -149,6 +151,7 @@ class FlowMaker:
         self.is_routed = devices.is_routed
         self.nic_distance = rulebook.nic_distance
         self.limits_of_device = rulebook.limits_of_device
+        self.chain, self.place_in_chain = rulebook.chains
         self.has_choices = rulebook.has_choices
         self.has_latency = rulebook.has_latency
         self.runs_nccl = rulebook.runs_nccl
@@ -459,6 +462,8 @@ class FlowMaker:
         """`so_far` is -1 before the first limits."""
         if so_far == limits or so_far < 0:
             return limits
+        if max(so_far, limits) < len(self.chain) and self.chain[so_far] == self.chain[limits]:
+            return so_far if self.place_in_chain[so_far] < self.place_in_chain[limits] else limits
         return self._ask_for_limits(WORST, so_far, limits)
 
     @cython.cfunc
@@ -506,7 +511,8 @@ class FlowMaker:
             self.answers[slot, column] = figure
         for column, number in enumerate(asked):
             self.questions[slot, column] = number
-        self.host_cables, self.host_shares = self.oracle.cables, self.oracle.shares
+        if asked[0] == HOST_PART:
+            self.host_cables, self.host_shares = self.oracle.cables, self.oracle.shares
 
     @cython.cfunc
     @cython.inline

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,17 @@ class HostPart(NamedTuple):
     cable_shares: dict[int, float]  # as in `HostRings`
 
 
+class Chains(NamedTuple):
+    """One entry of each array for the limits of each device, by their number.
+
+    Of two in one chain, the one with the lower place is the worse in every way. That spares a
+    question for each two of thousands of machines that differ in one measured rate.
+    """
+
+    chain: Ints
+    place: Ints
+
+
 class Rulebook:
     """Answers for the groups on one network. `Limits` go by their numbers in `limits`."""
 
@@ -53,6 +65,7 @@ class Rulebook:
             self.limits_of_device = ints(network.per_device(self._number_of_gpu))
             self.nic_distance = ints(network.per_device(_nic_distance))
         self.of_devices = list(self.limits)
+        self.chains = _chains(self.of_devices)
         self.has_latency = any(each.near_latency or each.far_latency for each in self.of_devices)
         self.runs_nccl = any(each.medium for each in self.of_devices)
         # Otherwise every group has the plain `Plan()`, and nobody needs to ask.
@@ -117,6 +130,17 @@ class Rulebook:
             inside_rate=rings.rate, nvls_rate=0, nics=nics, channel_rate=rings.rate
         )
         return HostPart(self.number(limits), rings.cable_shares)
+
+
+def _chains(limits: list[Limits]) -> Chains:
+    order = sorted(
+        range(len(limits)), key=lambda each: (limits[each].inside_rate, limits[each].channel_rate)
+    )
+    chains = Chains(*np.zeros((2, len(limits)), np.int32))
+    for place, (worse, better) in enumerate(pairwise(order), 1):
+        is_new_chain = limits[worse].worst_with(limits[better]) != limits[worse]
+        chains.chain[better], chains.place[better] = chains.chain[worse] + is_new_chain, place
+    return chains
 
 
 @cache

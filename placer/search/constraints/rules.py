@@ -7,6 +7,7 @@ than any node may span as few as could hold it, which is its limit.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -84,10 +85,25 @@ class Rules:
     def allow(self, tree: Tree, placements: Ints) -> Flags:
         """Whether a placement, or each row of many, follows the rules."""
         allowed = ((self.pins < 0) | (placements == self.pins)).all(axis=-1)
-        allowed &= (self.spans(tree, placements) <= self.limit).all(axis=-1)
+        for level, (members, first_members) in self._on_one_node.items():
+            node_of_rank = nodes(tree)[level].take(placements)
+            are_together = node_of_rank.take(members, -1) == node_of_rank.take(first_members, -1)
+            allowed &= are_together.all(axis=-1)
+        if self.limit.max(initial=1) > 1:
+            allowed &= (self.spans(tree, placements) <= self.limit).all(axis=-1)
         if self.contiguous:
             allowed &= is_consecutive(tree.host[placements])
         return np.asarray(allowed)
+
+    @cached_property
+    def _on_one_node(self) -> dict[int, tuple[Ints, Ints]]:
+        """By level, the members of the groups whose limit is 1, each with its group's first."""
+        families = self.kept_families()
+        return {
+            level: (groups.members, groups.members[groups.starts[groups.owner]])
+            for level, groups in ((HOST, families.on_one_host), (DOMAIN, families.in_one_domain))
+            if len(groups)
+        }
 
 
 def nodes(tree: Tree) -> list[Ints]:

@@ -180,7 +180,7 @@ def _safe_solution(
     if np.array_equal(fastest.score.device_of, first.device_of):
         return fastest, None
     doubts = {reading.model: reading.doubt for reading in other_readings(problem.model)}
-    caution = Caution(list(doubts), baseline=first)
+    caution = Caution(problem.model, list(doubts), baseline=first)
     losing = caution.losing(fastest.score.device_of)
     if not losing:
         return fastest, None

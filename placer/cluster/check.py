@@ -4,7 +4,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from itertools import combinations
+
+from msgspec.structs import replace
 
 from placer.cluster.check_network import check_switches
 from placer.cluster.cluster import Cluster
@@ -45,7 +48,7 @@ def check_source(cluster: Cluster) -> None:
             raise InputError(f"{key}: a name is empty; give each one a name")
         _check_once(key, names)
     _check_host_names(cluster)
-    check_printable(cluster)
+    _check_printable(cluster)
     check_routing(cluster.routing)
     if cluster.oversubscription is not None:
         check_oversubscription(cluster.oversubscription)
@@ -63,6 +66,19 @@ def check_references(cluster: Cluster) -> None:
         )
     _check_size(cluster)
     _check_host_devices(cluster)
+
+
+def _check_printable(cluster: Cluster) -> None:
+    """A fabric's hosts and switches share few tuples of links, so it is first checked by those."""
+    if cluster.is_fabric:
+        links: dict[int, object] = {id(host.cables): host.cables for host in cluster.hosts}
+        links |= {id(switch.parents): switch.parents for switch in cluster.switches}
+        hosts = tuple(replace(host, cables=()) for host in cluster.hosts)
+        switches = tuple(replace(switch, parents=()) for switch in cluster.switches)
+        with suppress(InputError):  # the check below says where
+            check_printable([replace(cluster, hosts=hosts, switches=switches), *links.values()])
+            return
+    check_printable(cluster)
 
 
 def _check_host_devices(cluster: Cluster) -> None:

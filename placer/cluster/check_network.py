@@ -22,10 +22,14 @@ def check_switches(cluster: Cluster) -> None:
             if name not in known:
                 raise InputError(f"{name!r} is not in `switches`; {choose_from(name, known)}")
 
+    checked_parents = set()  # most switches share theirs with others
     for switch in cluster.switches:
         with located(f"switch {switch.name!r}"):
+            if (switch.parent, id(switch.parents)) not in checked_parents:
+                checked_parents.add((switch.parent, id(switch.parents)))
+                check_known(switch.parent_names())
             peers = [trunk.switch for trunk in switch.peers]
-            check_known([*switch.parent_names(), *peers])
+            check_known(peers)
             if switch.name in peers:
                 raise InputError("peers: it lists itself; list only other switches")
             if switch.parents and (switch.parent or switch.uplink):
@@ -63,12 +67,18 @@ def _check_levels(cluster: Cluster) -> None:
     try:
         top_down = cluster.switches_top_down()
     except CycleError as error:
+        cycle = [name for name in error.args[1][:-1] if isinstance(name, str)]
         raise InputError(
-            f"switches: the parents form a cycle, {' > '.join(error.args[1]):.200}; "
+            f"switches: the parents form a cycle, {' > '.join([*cycle, cycle[0]]):.200}; "
             "remove the parent of the top switch"
         ) from None
     levels: dict[str, int] = {}
+    level_below: dict[tuple[str | None, int], int] = {}
     for switch in top_down:
-        levels[switch.name] = 1 + max(map(levels.__getitem__, switch.parent_names()), default=0)
+        parents = switch.parent, id(switch.parents)
+        if parents not in level_below:
+            above = [levels[name] for name in switch.parent_names()]
+            level_below[parents] = 1 + max(above, default=0)
+        levels[switch.name] = level_below[parents]
     deepest = max(levels.values(), default=0)
     check_limit(deepest, MOST_LEVELS, "levels of switches", "check their parents")

@@ -94,8 +94,16 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True):
     def switches_top_down(self) -> list[Switch]:
         """The switches, each after its parents."""
         named = {switch.name: switch for switch in self.switches}
-        parents = {name: switch.parent_names() for name, switch in named.items()}
-        return [named[name] for name in TopologicalSorter(parents).static_order()]
+        # Most switches share their tuple of trunks with others, so each tuple is one step between.
+        above: dict[str | int, list[str | int]] = {}
+        for name, switch in named.items():
+            above[name] = [switch.parent] if switch.parent else []
+            if switch.parents:
+                above[name].append(id(switch.parents))
+                if id(switch.parents) not in above:
+                    above[id(switch.parents)] = [trunk.switch for trunk in switch.parents]
+        order = TopologicalSorter(above).static_order()
+        return [named[name] for name in order if isinstance(name, str)]
 
     @property
     def uplink_ratio(self) -> float:

@@ -87,6 +87,10 @@ class CostModel:
             return _COST_ON_LARGE_GRAPH
         return _COST_WITH_COLLISIONS if self.network.is_hashed else _COST_OF_RAILS
 
+    def only_adds_collisions_to(self, other: CostModel) -> bool:
+        has_same_links = self.network.seconds_per_byte is other.network.seconds_per_byte
+        return has_same_links and self.rulebook is other.rulebook and self.network.is_hashed
+
     @cached_property
     def timer(self) -> Timer:
         return Timer(self._ledger, self.schedule)

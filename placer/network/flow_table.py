@@ -10,6 +10,8 @@ import numpy as np
 
 from placer.network.flows import FLOW, Flows
 
+Ints: Any = cython.typedef(cython.int[::1])  # type: ignore[misc]
+
 _FIRST_ROOM = 1024
 
 
@@ -26,15 +28,20 @@ class FlowTable:
         """Hold these flows and no others. Each is a tuple in the order of `FLOW`."""
         self.rows, self.count = np.array(flows, FLOW), len(flows)
 
-    def replace_with_squares(self, other: Any) -> None:
-        """Hold the other's flows, each amount squared. One that takes bytes off keeps its sign."""
+    def replace_with_squares(self, other: Any, is_wanted: Ints) -> None:
+        """Hold the other's flows on the legs that are wanted, each amount squared.
+
+        One that takes bytes off keeps its sign.
+        """
         source: FlowTable = other
         while len(self.rows) < source.count:
             self.grow()
-        self.count = source.count
-        for number in range(self.count):
-            self.rows[number] = source.rows[number]
-            self.rows[number].amount *= abs(self.rows[number].amount)
+        self.count = 0
+        for number in range(source.count):
+            if is_wanted[source.rows[number].leg]:
+                self.rows[self.count] = source.rows[number]
+                self.rows[self.count].amount *= abs(source.rows[number].amount)
+                self.count += 1
 
     def grow(self) -> cython.int:
         self.rows = np.concatenate((self.read(), np.zeros(len(self.rows) + _FIRST_ROOM, FLOW)))

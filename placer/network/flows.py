@@ -43,12 +43,15 @@ class Leg(IntEnum):
     EXCHANGE_RECEIVERS = 12  # or only receive
 
 
+# The legs that reach no switch
+ON_HOSTS = (Leg.PORT, Leg.NIC, Leg.HOST_CABLE, Leg.OFF_NETWORK)
+
+
 def separate_legs(is_railed: bool) -> list[Leg]:
     """The legs on which a flow takes the same links whatever flows come before or after it."""
-    on_hosts = [Leg.PORT, Leg.NIC, Leg.HOST_CABLE, Leg.OFF_NETWORK]
     if is_railed:  # the group's members decide on the NICs
-        return on_hosts
-    return [*on_hosts, Leg.PAIR, Leg.SWITCHES, Leg.SWITCHES_BOTH_WAYS]
+        return list(ON_HOSTS)
+    return [*ON_HOSTS, Leg.PAIR, Leg.SWITCHES, Leg.SWITCHES_BOTH_WAYS]
 
 
 class Cells(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 
 from placer.core.arrays import Ints, ints
 from placer.network.flow_table import FlowTable
-from placer.network.flows import Cells, Leg
+from placer.network.flows import ON_HOSTS, Cells, Leg
 from placer.network.network import Network
 from placer.network.router import Router
 
@@ -68,6 +68,7 @@ class Hashing:
     ) -> None:
         self._network = network
         self._flows, self._squares = flows, FlowTable()
+        self._may_collide = ints([leg not in ON_HOSTS for leg in Leg])
         one_row = np.zeros(group_count, np.int32)
         self._cells = self._certain_cells = Cells.blank(cell_count)
         self._stages = _routers(network, self._squares, self._cells, one_row)
@@ -78,7 +79,7 @@ class Hashing:
             )
 
     def add(self) -> None:
-        self._squares.replace_with_squares(self._flows)
+        self._squares.replace_with_squares(self._flows, self._may_collide)
         for stage in self._stages:
             stage()
 

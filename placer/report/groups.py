@@ -17,6 +17,7 @@ import numpy as np
 
 from placer.core.arrays import Groups, ints
 from placer.cost.lowering import traffic_of
+from placer.cost.time import PhaseTimes
 from placer.network.wiring import Link
 from placer.placement import Placement
 from placer.program import Op, Program
@@ -38,6 +39,7 @@ def group_lines(placement: Placement) -> list[str]:
     ops_on: dict[Groups, list[Op]] = defaultdict(list)
     for op in program.ops:
         ops_on[program.groups_of(op)].append(op)
+    own_phases = _own_phases(placement)
     heaviest_first = sorted(ops_on, key=lambda groups: -_exposed_bytes(program, ops_on[groups]))
 
     rows = []
@@ -49,7 +51,7 @@ def group_lines(placement: Placement) -> list[str]:
         on_fabric = Remarks(placement)
     for groups in heaviest_first[:_MOST_ROWS]:
         ops = ops_on[groups]
-        busiest = _busiest_link(placement, ops)
+        busiest = _busiest_link(placement, ops, own_phases.get(groups))
         if busiest is None:
             continue
         [link] = network.describe(ints([busiest]))
@@ -68,14 +70,37 @@ def _exposed_bytes(program: Program, ops: list[Op]) -> float:
     return sum(max(op.sizes(program.batch), default=0) * op.count * op.exposed for op in ops)
 
 
-def _busiest_link(placement: Placement, ops: list[Op]) -> int | None:
+def _own_phases(placement: Placement) -> dict[Groups, PhaseTimes]:
+    """The times of each set of groups that shares no phase with another, as the step has them."""
+    program, traffic = placement.program, placement.model.traffic
+    sets_in_phase: dict[int, set[Groups]] = defaultdict(set)
+    first_group = 0
+    for batch in traffic.batches:
+        ops = (program.ops[call.position] for call in batch.calls)
+        sets_in_phase[int(traffic.phase[first_group])].update(map(program.groups_of, ops))
+        first_group += batch.group_count
+    sharing = {groups for sets in sets_in_phase.values() if len(sets) > 1 for groups in sets}
+    phases_of: dict[Groups, list[int]] = defaultdict(list)
+    for phase, sets in sets_in_phase.items():
+        for groups in sets - sharing:
+            phases_of[groups].append(phase)
+    if not phases_of:
+        return {}
+    times = placement.model.score(placement.device_of).phases
+    return {
+        groups: PhaseTimes._make(column[phases] for column in times)
+        for groups, phases in phases_of.items()
+    }
+
+
+def _busiest_link(placement: Placement, ops: list[Op], phases: PhaseTimes | None) -> int | None:
     """The link that would be busy for longest if only these ops ran. None if they send nothing."""
-    traffic = traffic_of(placement.program, ops)
-    if not traffic.volume.any():
+    if phases is None:
+        model = placement.model.with_traffic(traffic_of(placement.program, ops))
+        phases = model.score(placement.device_of).phases
+    if not phases.link_time.any():
         return None
-    phases = placement.model.with_traffic(traffic).score(placement.device_of).phases
-    longest_phase = phases.link_time.argmax()
-    return int(phases.busiest_link[longest_phase])
+    return int(phases.busiest_link[phases.link_time.argmax()])
 
 
 def _aligned(rows: list[_Row]) -> list[str]:

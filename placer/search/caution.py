@@ -16,16 +16,21 @@ from placer.cost.score import TIE, Score
 
 
 class Caution:
-    def __init__(self, models: Sequence[CostModel], baseline: Score) -> None:
+    def __init__(self, model: CostModel, models: Sequence[CostModel], baseline: Score) -> None:
+        """`baseline` has been priced by `model`, of which `models` are the other readings."""
         self.models = models
         self._baseline = baseline.device_of
+        # Collisions make no placement faster, so what beats the baseline without them is safe.
+        self._sure_limits = {
+            each: baseline.seconds * TIE for each in models if each.only_adds_collisions_to(model)
+        }
         self._limits: dict[CostModel, float] = {}
 
     def losing(self, device_of: Ints) -> list[CostModel]:
         """The models under which a placement is slower than the baseline."""
         if np.array_equal(device_of, self._baseline):
             return []
-        return [each for each in self.models if each.score(device_of).seconds > self._limit(each)]
+        return [each for each in self.models if self._loses(each, device_of)]
 
     def is_safe(self, score: Score) -> bool:
         return not self.losing(score.device_of)
@@ -35,6 +40,10 @@ class Caution:
         for model in self.models:
             placements = placements[model.are_within(placements, self._limit(model))]
         return placements
+
+    def _loses(self, model: CostModel, device_of: Ints) -> bool:
+        seconds = model.score(device_of).seconds
+        return seconds > self._sure_limits.get(model, 0) and seconds > self._limit(model)
 
     def _limit(self, model: CostModel) -> float:
         if model not in self._limits:

@@ -127,7 +127,10 @@ def _search_flat_first(
     from placer.search.auto import Search
 
     flat = replace(problem, model=problem.model.flattened)
-    flat_starts = [flat.score(start.device_of) for start in starts]
+    flat_starts = [
+        flat.default if start is problem.default else flat.score(start.device_of)
+        for start in starts
+    ]
     on_flat = _search(flat, flat_starts, bound, _half(settings, 0), is_allowed)
     found = [*starts, problem.score(on_flat.score.device_of)]
     least_seconds = min(score.seconds for score in filter(is_allowed, found))

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,6 +25,12 @@ def parse_json(text: str) -> Any:
         raise InputError("the file is empty; it should hold JSON")
     containers = text.count("[") + text.count("{")
     check_limit(containers, MAX_CONTAINERS, "lists and objects", "check that it is the right file")
+    if "\\" not in text:  # so that each quote in it begins or ends a string
+        # msgspec is four times as fast, but takes the last of a repeated key without a word.
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            document = msgspec.json.decode(text)
+            if msgspec.json.encode(document).count(b'"') == text.count('"'):
+                return document
     try:
         return json.loads(text, object_pairs_hook=_without_repeated_keys)
     except json.JSONDecodeError as error:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from itertools import groupby
+from operator import or_
 from typing import NamedTuple
 
 from placer.cluster import Cluster
@@ -142,13 +144,18 @@ class Survey:
         reach = defaultdict(int, {leaf: 1 << bit for bit, leaf in enumerate(self._from_hosts)})
         widest_child: dict[str, int] = defaultdict(int)
         tier_of = dict.fromkeys(self._from_hosts, 1)
-        for switch in reversed(switches):
-            if leaves := reach[switch.name]:
-                width, next_tier = leaves.bit_count(), tier_of[switch.name] + 1
-                for parent in switch.parent_names():
-                    reach[parent] |= leaves
-                    widest_child[parent] = max(widest_child[parent], width)
-                    tier_of[parent] = max(tier_of.get(parent, 0), next_tier)
+        # Switches with the same parents mostly follow each other, and count as one here.
+        for _, run in groupby(reversed(switches), lambda each: (each.parent, id(each.parents))):
+            siblings = [switch for switch in run if reach[switch.name]]
+            if not siblings:
+                continue
+            leaves = reduce(or_, (reach[switch.name] for switch in siblings))
+            width = max(reach[switch.name].bit_count() for switch in siblings)
+            next_tier = 1 + max(tier_of[switch.name] for switch in siblings)
+            for parent in siblings[0].parent_names():
+                reach[parent] |= leaves
+                widest_child[parent] = max(widest_child[parent], width)
+                tier_of[parent] = max(tier_of.get(parent, 0), next_tier)
 
         counting = set(self._from_hosts)
         for switch in switches:

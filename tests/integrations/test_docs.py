@@ -183,7 +183,7 @@ def headings(page):
     return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-@each(PAGES)
+@each([*PAGES, ROOT / "CHANGELOG.md"])
 def test_every_relative_link_resolves(page):
     broken = [
         (target, heading)

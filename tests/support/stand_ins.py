@@ -92,7 +92,11 @@ def kubectl(*arguments):
     gpus = {"nvidia.com/gpu": "8"}
     ready = [{"type": "Ready", "status": "True"}]
     status = {"capacity": gpus, "allocatable": gpus, "conditions": ready}
-    nodes = [{"kind": "Node", "metadata": {"name": name}, "status": status} for name in "ab"]
+    labels = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
+    nodes = [
+        {"kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
+        for name in "abcdefgh"
+    ]
     print(json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes}))
 
 

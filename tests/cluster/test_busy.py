@@ -105,6 +105,7 @@ def test_other_hosts_are_not_shrunk(probe, saved):
 def test_only_an_allocation_of_one_host_goes_by_its_use(monkeypatch, nodes, free):
     monkeypatch.setenv("SLURM_JOB_NODELIST", nodes)
     monkeypatch.setattr(slurm_job, "_show_topology", lambda name: "")
+    monkeypatch.setattr(slurm_job, "_if_known", lambda *arguments: "")
     assert [host.free for host in placer.Cluster.load("slurm").hosts] == free
 
 

@@ -1,7 +1,6 @@
 """GPU models by their names."""
 
 import re
-from importlib.resources import files
 
 import pytest
 
@@ -82,7 +81,7 @@ def test_a_card_with_eight_lanes():
 
 @pytest.mark.parametrize("name", ["_gpus", "_cpus", "_speeds", *builtin.names()])
 def test_every_figure_says_what_it_rests_on(name):
-    text = (files(catalogue.PACKAGE) / f"{name}.toml").read_text()
+    text = (catalogue.FOLDER / f"{name}.toml").read_text()
     for line in re.findall(
         r'^(?!model )["\w][^=#\n]* = (?:[^#\n]*[\d\[]|(?<=p2p = )).*', text, re.M
     ):

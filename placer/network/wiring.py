@@ -132,9 +132,7 @@ class Wiring:
 
     def reach(self, gpu: int) -> float:
         """The most that a GPU can send to the others of its machine at once."""
-        nvlinks = [link for (source, _), link in self._nvlinks.items() if source == gpu]
-        over_nvlinks = sum(self.links[link].bandwidth for link in nvlinks)
-        return self.links[self.ports[gpu]].bandwidth + over_nvlinks
+        return self.links[self.ports[gpu]].bandwidth + self._over_nvlinks[gpu]
 
     def nvlinks_among(self, gpus: list[int]) -> tuple[tuple[float, ...], ...]:
         """The bandwidth of the direct NVLink between each two of `gpus`, or 0."""
@@ -142,6 +140,13 @@ class Wiring:
             tuple(self.bandwidth(a, b) if (a, b) in self._nvlinks else 0 for b in gpus)
             for a in gpus
         )
+
+    @cached_property
+    def _over_nvlinks(self) -> list[float]:
+        rates = [0.0] * len(self.gpus)
+        for (source, _), link in self._nvlinks.items():
+            rates[source] += self.links[link].bandwidth
+        return rates
 
     @cached_property
     def _own_nic_routes(self) -> list[list[int]]:

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import combinations, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ class HostRings(NamedTuple):
     cable_shares: dict[int, float]
     rate: float  # at which they can go round
     is_on_nvlink: bool  # whether no hop between two members crosses PCIe
+    work: int  # about how many steps it took to lay them
 
 
 def lay_rings(wiring: Wiring, gpus: list[int], leaves: bool) -> HostRings:
@@ -47,14 +48,16 @@ def lay_rings(wiring: Wiring, gpus: list[int], leaves: bool) -> HostRings:
     host = _Host(wiring, gpus, as_a_pair=len(gpus) == 2 and not leaves)
     if len(gpus) == 1:
         return host.result(host.packed(host.chains([tuple(gpus)])), bool(wiring.machine.nvlinks))
+    if loads := host.over_even_mesh():
+        return host.over_nvlink(loads, leaves)
     direct = host.neighbours(with_relays=False)
     if cycles := _cycles(direct):
-        return host.over_nvlink(cycles, leaves)
+        return host.over_nvlink(host.packed_cycles(cycles), leaves)
     choices = []
     if leaves and (paths := _full_paths(direct)):
         choices.append(host.result(host.packed(host.chains(paths)), is_on_nvlink=True))
     if cycles := _cycles(host.neighbours(with_relays=True)):
-        choices.append(host.over_nvlink(cycles, leaves))
+        choices.append(host.over_nvlink(host.packed_cycles(cycles), leaves))
     if choices:
         return max(choices, key=lambda rings: round(rings.rate))
     ring = host.ring_over_pcie(direct)
@@ -70,18 +73,32 @@ class _Host:
     def __init__(self, wiring: Wiring, gpus: list[int], as_a_pair: bool) -> None:
         self._wiring, self._gpus, self._as_a_pair = wiring, gpus, as_a_pair
         self._hops: dict[tuple[int, int], _Loads] = {}
+        self._may_relay = wiring.machine.p2p_level != "NVL"
+        self._work = len(gpus) ** 2
 
     def neighbours(self, with_relays: bool) -> _Neighbours:
-        def are_joined(one: int, other: int) -> bool:
-            if self._wiring.has_nvlink(one, other):
-                return True
-            return with_relays and one != other and self._relay(one, other) is not None
+        has_nvlink, gpus = self._wiring.has_nvlink, self._gpus
+        direct = {a: [b for b in gpus if has_nvlink(a, b)] for a in gpus}
+        if not with_relays or not self._may_relay:
+            return direct
+        near = {a: {*direct[a], *(b for relay in direct[a] for b in direct[relay])} for a in gpus}
+        return {a: [b for b in gpus if b != a and b in near[a]] for a in gpus}
 
-        return {a: [b for b in self._gpus if are_joined(a, b)] for a in self._gpus}
+    def over_even_mesh(self) -> _Loads | None:
+        """If like NVLinks join every two members, all orders are as good, and share them evenly."""
+        wiring, pairs = self._wiring, list(combinations(self._gpus, 2))
+        if not all(wiring.has_nvlink(*pair) for pair in pairs):
+            return None
+        links = [wiring.route(*pair).links[0] for pair in pairs]
+        if len({wiring.links[link].bandwidth for link in links}) > 1:
+            return None
+        return {link // 2: 1 / (len(self._gpus) - 1) for link in sorted(links)}
 
-    def over_nvlink(self, cycles: list[_Order], leaves: bool) -> HostRings:
+    def packed_cycles(self, cycles: list[_Order]) -> _Loads:
+        return self.packed([self.loads_along((*cycle, cycle[0])) for cycle in cycles])
+
+    def over_nvlink(self, loads: _Loads, leaves: bool) -> HostRings:
         """Any member reaches another's NIC over NVLink, so a ring that leaves uses them all."""
-        loads = self.packed([self.loads_along((*cycle, cycle[0])) for cycle in cycles])
         if leaves:
             # One hop of each round goes by the NICs.
             pieces = [_scaled(loads, 1 - 1 / len(self._gpus))]
@@ -134,6 +151,7 @@ class _Host:
         """The mix of the alternatives that carries the most. It leans to those of fewer links."""
         if len(alternatives) == 1:
             return alternatives[0]
+        self._work += len(alternatives)
         alternatives = sorted(alternatives, key=lambda loads: sum(loads.values()))
         cables = sorted(set().union(*alternatives))
         loads = np.array([[each.get(cable, 0) for each in alternatives] for cable in cables], float)
@@ -145,7 +163,7 @@ class _Host:
     def result(self, loads: _Loads, is_on_nvlink: bool) -> HostRings:
         shares = {2 * cable: load for cable, load in loads.items() if load > 1e-9}
         rate = min(self._wiring.links[link].bandwidth / share for link, share in shares.items())
-        return HostRings(shares, rate, is_on_nvlink)
+        return HostRings(shares, rate, is_on_nvlink, self._work)
 
     def _route(self, source: int, target: int) -> Route:
         wiring = self._wiring
@@ -157,7 +175,7 @@ class _Host:
     def _relay(self, source: int, target: int) -> int | None:
         """The member with the fastest NVLinks to both. A GPU outside the group never relays."""
         wiring = self._wiring
-        if wiring.machine.p2p_level == "NVL":
+        if not self._may_relay:
             return None
         rates = {
             gpu: min(wiring.bandwidth(source, gpu), wiring.bandwidth(gpu, target))

@@ -33,6 +33,7 @@ class Oracle:
         # The loads of all host parts so far: a cable's first link, and its share of a ring each way
         self.cables: Ints = np.zeros(0, np.int32)
         self.shares: Reals = np.zeros(0)
+        self._used = 0  # of their entries
         self.answer: Callable[[int, int, int, int], Sequence[float]] = cache(self._answer)
 
     def _answer(self, question: int, first: int, second: int, third: int) -> Sequence[float]:
@@ -52,7 +53,11 @@ class Oracle:
 
     def _host_part(self, wiring: int, gpu_mask: int, leaves: bool) -> Sequence[float]:
         part = self._rulebook.host_part(wiring, gpu_mask, leaves)
-        start = len(self.cables)
-        self.cables = np.append(self.cables, np.array(list(part.cable_shares), np.int32))
-        self.shares = np.append(self.shares, list(part.cable_shares.values()))
-        return part.limits, start, len(self.cables)
+        start, end = self._used, self._used + len(part.cable_shares)
+        if end > len(self.cables):
+            self.cables = np.resize(self.cables, 2 * end)
+            self.shares = np.resize(self.shares, 2 * end)
+        self.cables[start:end] = list(part.cable_shares)
+        self.shares[start:end] = list(part.cable_shares.values())
+        self._used = end
+        return part.limits, start, end

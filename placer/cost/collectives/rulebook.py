@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from functools import cache
+from functools import cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +21,10 @@ from placer.network.wiring import Wiring
 
 _MOST_EXACT_CALLS = 32  # of a workload; beyond this, calls of nearly one size are priced together
 _INDEX_BITS = 22  # enough for the index of any device on its host
+# A wide host has too many sets of GPUs to lay rings on all that a search may try. The free work is
+# about a second's, and several times what all sets of a DGX-1's eight GPUs take.
+_WORK_OF_A_STEP = 1200
+_FREE_WORK = 100_000_000
 
 
 class Plan(NamedTuple):
@@ -59,6 +63,7 @@ class Rulebook:
         self._wirings = network.wirings
         self.limits: list[Limits] = []
         self._numbers: dict[Limits, int] = {}
+        self._of_gpu = cache(Limits.of_gpu)
         self.limits_of_device: Ints = np.zeros(len(network), np.int32)
         self.nic_distance: Ints = np.zeros(len(network), np.int32)
         if knows_devices:
@@ -71,6 +76,9 @@ class Rulebook:
         # Otherwise every group has the plain `Plan()`, and nobody needs to ask.
         self.has_choices = self.has_latency or any(each.nvls_rate for each in self.of_devices)
 
+        # The work of laying rings, in the annealer's units. Only what is above 0 counts against a
+        # search, which sets it back. It is an array so that compiled code can share it.
+        self.unpaid_work = np.array([-_FREE_WORK])
         self.host_part = cache(self._host_part)
         self.ways_to_run = cache(ways_to_run)
 
@@ -112,16 +120,15 @@ class Rulebook:
         return self._numbers[limits]
 
     def _number_of_gpu(self, wiring: Wiring, gpu: int) -> int:
-        return self.number(Limits.of_gpu(wiring, gpu))
+        return self.number(self._of_gpu(wiring, gpu))
 
     def _host_part(self, wiring_number: int, gpu_mask: int, leaves: bool) -> HostPart:
         """The part on the GPUs whose bits are set, of a group that may go on to other hosts."""
         wiring = self._wirings[wiring_number]
         gpus = [gpu for gpu in range(len(wiring.gpus)) if gpu_mask >> gpu & 1]
         rings = lay_rings(wiring, gpus, leaves)
-        limits = Limits.of_gpu(wiring, gpus[0])
-        for gpu in gpus[1:]:
-            limits = limits.worst_with(Limits.of_gpu(wiring, gpu))
+        self.unpaid_work += rings.work * _WORK_OF_A_STEP
+        limits = reduce(Limits.worst_with, dict.fromkeys(self._of_gpu(wiring, g) for g in gpus))
         if not rings.is_on_nvlink:
             limits = limits.on_pcie()
         # The rings' rate has the NICs' in it, each at its own speed.

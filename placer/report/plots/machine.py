@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.patches import Arc, Rectangle
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize, to_rgba
+from matplotlib.patches import Rectangle
 
 from placer.core.arrays import Groups, Ints, Reals
 from placer.core.errors import InputError, check_limit
@@ -39,6 +40,7 @@ _NVSWITCH_Y, _NVSWITCH_HEIGHT = 1.3, 0.4
 _NIC_DROP = 0.48  # below its bar
 _ROOM_FOR_NICS = 0.35  # below the CPUs, besides the margin
 _ARC_BASE, _ARC_RISE = 0.15, 0.45  # an arc's height, and what each unit of its span adds
+_POINTS_OF_ARC = 49  # odd, so that one is at the top
 _NVLINK_LABEL_X, _NVLINK_LABEL_LIFT = -0.48, 0.15
 # A small machine is drawn in a view of this size, so that its boxes are not huge.
 _LEAST_WIDTH, _LEAST_TOP, _LEAST_BOTTOM = 4, 1, -2
@@ -178,13 +180,25 @@ class _Panel:
         if not spans:
             return 0
         x, base = self._layout.x_of_gpu, _GPU_BOX.height / 2
-        top = base
+        turn = np.linspace(0, np.pi, _POINTS_OF_ARC)
+        arcs, links = [], []
         for span in spans:
             height = _ARC_BASE + _ARC_RISE * (x[span.right_gpu] - x[span.left_gpu])
-            centre = Point((span.left + span.right) / 2, base)
-            style = self._style(self._wiring.route(span.left_gpu, span.right_gpu).links[0])
-            self._ax.add_patch(Arc(centre, span.right - span.left, 2 * height, theta2=180, **style))
-            top = max(top, base + height)
+            across = span.left + (span.right - span.left) * (1 - np.cos(turn)) / 2
+            arcs.append(np.column_stack((across, base + height * np.sin(turn))))
+            links.append(self._wiring.route(span.left_gpu, span.right_gpu).links[0])
+        # One collection, since an artist for each of a mesh's 2,016 links would take seconds.
+        busy_last = np.argsort(self._seconds[links] > 0, kind="stable")
+        drawn = np.array(links)[busy_last]
+        self._ax.add_collection(
+            LineCollection(
+                [arcs[number] for number in busy_last],
+                colors=self._colours(drawn),
+                linewidths=[self._width(link) for link in drawn],
+                zorder=_BUSY_LAYER,
+            )
+        )
+        top = max(float(arc[:, 1].max()) for arc in arcs)
         y = top + _NVLINK_LABEL_LIFT
         self._ax.text(_NVLINK_LABEL_X, y, "NVLink", va="center", fontsize=self._font, color=MUTED)
         return top
@@ -223,11 +237,17 @@ class _Panel:
         """Colour by load, and width by rate. None is a link that the cost model does not price."""
         if link is None:
             return {"color": IDLE, "linewidth": _UNPRICED_LINE}
-        bandwidth, seconds = self._wiring.links[link].bandwidth, self._seconds[link]
-        width = _THINNEST_LINE + _EXTRA_FOR_FASTEST * bandwidth / self._fastest
-        if not seconds:
-            return {"color": IDLE, "linewidth": width, "zorder": _IDLE_LAYER}
-        return {"color": LOAD(self._norm(seconds)), "linewidth": width, "zorder": _BUSY_LAYER}
+        layer = _BUSY_LAYER if self._seconds[link] else _IDLE_LAYER
+        [colour] = self._colours(np.array([link]))
+        return {"color": tuple(colour), "linewidth": self._width(link), "zorder": layer}
+
+    def _colours(self, links: Ints) -> Reals:
+        seconds = self._seconds[links]
+        return np.where(seconds[:, np.newaxis] > 0, LOAD(self._norm(seconds)), to_rgba(IDLE))
+
+    def _width(self, link: int) -> float:
+        bandwidth = self._wiring.links[link].bandwidth
+        return _THINNEST_LINE + _EXTRA_FOR_FASTEST * bandwidth / self._fastest
 
     def _line(self, x: float, from_y: float, to_y: float, link: int | None) -> None:
         self._ax.plot([x, x], [from_y, to_y], solid_capstyle="butt", **self._style(link))

@@ -32,6 +32,7 @@ from placer.search.refinement.strain import Strain
 
 Void: Any = cython.typedef(cython.void)
 Ints: Any = cython.typedef(cython.int[::1])  # type: ignore[misc]
+Longs: Any = cython.typedef(cython.long[::1])  # type: ignore[misc]
 Reals: Any = cython.typedef(cython.double[::1])  # type: ignore[misc]
 
 # The units of work that any move takes, beside those for the members and cells that it touches.
@@ -54,6 +55,7 @@ class Annealer:
     mover: Any
     strain: Any
     random_state: cython.uint
+    unpaid_work: Longs  # as in `Rulebook`
     # The pending change: what the last move adds to each cell, and the cells that it has touched
     change: Reals
     is_touched: Ints
@@ -79,6 +81,7 @@ class Annealer:
         """`time_elsewhere` is each phase's time on links that `problem` leaves out."""
         model = problem.model
         self.mover = mover
+        self.unpaid_work = model.rulebook.unpaid_work
         self.strain = Strain(model, problem.rules.pins < 0)
         self.ledger = model.ledger_for_moves()
         self.moves = Moves(self.ledger, mover.ranks, mover.targets)
@@ -136,6 +139,9 @@ class Annealer:
             move_work = MOVE_WORK + self.touched_count[0] // 2 + 2 * members_visited
             move_work += drawing_work[0] // 2
             work_done += move_work
+            if self.unpaid_work[0] > 0:
+                work_done += self.unpaid_work[0]
+                self.unpaid_work[0] = 0
             moves_of_shape[last_shape[0]] += 1
             work_of_shape[last_shape[0]] += move_work
 

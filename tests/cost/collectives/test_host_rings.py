@@ -1,9 +1,14 @@
 """Rings on hosts with no NVSwitch. Figures are NCCL 2.29's own, unless they are called measured."""
 
+from itertools import combinations
+
 import pytest
 from msgspec.structs import replace
 
 from placer import Cluster, place
+from placer.cost.collectives import rulebook
+from placer.cost.collectives.host_rings import lay_rings
+from placer.network.wiring import Wiring
 from tests.support.paths import DATA
 from tests.support.programs.calls import GIB, bus_rate
 from tests.support.samples import cluster_of
@@ -79,3 +84,24 @@ def test_a_small_call_is_no_faster_over_pcie_than_over_a_bridge():
     }
     placement = place(program, cluster_of({"machines": {"box": machine}}))
     assert {seat.device for seat in placement.ranks} == {0, 2}
+
+
+def meshed(pairs):
+    nvlinks = [{"gpus": pair, "bandwidth": "25GB/s"} for pair in pairs]
+    machine = {"gpus": max(map(max, pairs)) + 1, "pcie": "16GB/s", "nvlinks": nvlinks}
+    return cluster_of({"machines": {"m": machine}, "hosts": [{"name": "n", "machine": "m"}]})
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 6, 16])
+def test_the_rings_of_a_full_mesh_fill_every_nvlink(count):
+    cluster = meshed(list(combinations(range(16), 2)))
+    rings = lay_rings(Wiring(cluster.machines["m"]), list(range(count)), leaves=False)
+    assert rings.rate == pytest.approx((count - 1) * 25e9)
+
+
+def test_a_search_lays_rings_on_few_of_a_wide_hosts_sets_of_gpus(monkeypatch):
+    monkeypatch.setattr(rulebook, "_FREE_WORK", 0)
+    cube = [(gpu, gpu | bit) for gpu in range(32) for bit in (1, 2, 4, 8, 16) if not gpu & bit]
+    ops = [{"op": "all_reduce", "group": axis, "bytes": GIB} for axis in ("dp", "tp")]
+    placement = place({"mesh": {"dp": 5, "tp": 6}, "ops": ops}, meshed(cube))
+    assert placement.model.rulebook.host_part.cache_info().currsize < 2000

@@ -152,9 +152,13 @@ class Case:
             raise ValueError(f"{self.name}: a placement must give each rank its own free device")
         return self.model.score(device_of).seconds
 
+    def files(self, folder: Path) -> list[Path]:
+        """Where `map_command` writes the program and the cluster."""
+        return [folder / f"{self.name}.{kind}.json" for kind in ("program", "cluster")]
+
     def map_command(self, folder: Path) -> list[str | Path]:
         """Write the case's files, and give the command that plans it."""
-        program, cluster = (folder / f"{self.name}.{kind}.json" for kind in ("program", "cluster"))
+        program, cluster = self.files(folder)
         self.program.save(program)
         self.cluster.save(cluster)
         return [measure.PLACER, "map", program, "--cluster", cluster, "-o", folder / "mapping.json"]

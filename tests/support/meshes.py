@@ -1,6 +1,7 @@
-"""Random meshes on clusters whose uplinks matter, and placements that nest their axes."""
+"""Random meshes and sends on clusters whose uplinks matter, and placements that nest the axes."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def random_shape(rng, most_ranks):
 def mesh_program(rng, shapes):
     """Meshes side by side, with ops on their axes and on pairs of axes."""
     groups, ops, first = {}, [], 0
-    unit = rng.choice([GB, GB, GB // 4096])
+    unit = rng.choice([GB, GB, GB // 64, GB // 4096])
     for shape in shapes:
         ranks = first + np.arange(math.prod(shape)).reshape(shape)
         first += ranks.size
@@ -38,14 +39,34 @@ def mesh_program(rng, shapes):
             if rng.random() < 0.1:  # no longer stage by stage
                 lines = [rng.sample(line, len(line)) for line in lines]
             name = f"g{len(groups)}"
-            groups[name] = lines
             op = {"op": rng.choice(_OPS), "group": name, "bytes": rng.randint(1, 30) * unit}
-            if op["op"] == "send":
+            if op["op"] == "send" and len(lines[0]) > 1 and rng.random() < 0.3:
+                lines = _both_ways(lines, wraps=rng.random() < 0.7)
+            elif op["op"] == "send":
                 op |= {"shift": rng.choice([1, 1, -1]), "wrap": rng.random() < 0.3}
+            groups[name] = lines
             if rng.random() < 0.1:
                 op["bytes"] = [rng.randint(0, 30) * unit for _ in lines]
             ops.append(op)
     return {"world_size": first, "groups": groups, "ops": ops}
+
+
+def _both_ways(lines, wraps):
+    pairs = [pair for line in lines for pair in pairwise(line + line[:1] * wraps)]
+    return [list(each) for pair in pairs for each in (pair, pair[::-1])]
+
+
+def irregular_program(rng, ranks):
+    """Sends of many sizes between ranks that are near in a row. Some repeat, or go one way only."""
+    reach, pairs = rng.choice([2, 4, ranks]), []
+    for _ in range(rng.randint(1, 4) * ranks):
+        sender = rng.randrange(ranks)
+        pairs.append([sender, (sender + rng.randint(1, min(reach, ranks - 1))) % ranks])
+    sizes = [rng.randint(0, 9) * GB for _ in pairs]
+    if rng.random() < 0.6:
+        pairs, sizes = pairs + [pair[::-1] for pair in pairs], sizes * 2
+    ops = [{"op": "send", "group": "pairs", "bytes": sizes}]
+    return {"world_size": ranks, "groups": {"pairs": pairs}, "ops": ops}
 
 
 def tree_cluster(rng, devices, gpus):
@@ -55,6 +76,8 @@ def tree_cluster(rng, devices, gpus):
     machines["odd"] = random_machine(rng, gpus, wired=True)
     if rng.random() < 0.3:
         machines["usual"]["architecture"] = "hopper"
+    if rng.random() < 0.1:  # a port that never limits
+        del machines["usual"]["nvswitch"]
     odd_share, busy_share = rng.choice([0, 0, 0.2, 1]), rng.choice([0, 0, 0.4])
     uplink, is_rack = rate * rng.choice([0.5, 1, 2, 4]), rng.random() < 0.15
     pods = [f"pod{number}" for number in range(rng.choice([0, 0, 2, 3]))]

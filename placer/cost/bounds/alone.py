@@ -2,7 +2,7 @@
 
 That depends on how many parts a group is in. It comes from asking NCCL's algorithms about shapes
 that are at least as good as any real one. A group of n members in p parts has parts of n / p
-members on average, so a limit on its time makes it take room, as `seating` calls it.
+members on average, so a limit on its time makes it take room, as `competition.rooms` calls it.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from placer.cost.collectives.best_case import BestCase
 from placer.cost.time import phase_seconds
 from placer.cost.traffic import Pattern, Traffic
 
+_MOST_PHASES = 64  # the lighter ones count only with their links
 _MOST_WORKLOADS = 6  # of an axis; the lighter ones are taken to need no room
 _LARGEST_DETAILED_DOMAIN = 160
 
@@ -59,14 +60,23 @@ class GroupTimes(NamedTuple):
         return room
 
 
+def least_of_phases(traffic: Traffic, best_case: BestCase, floors: Floors) -> Reals:
+    """Each phase's least time, with its latency."""
+    least = floors.link_time.copy()
+    for phase in traffic.heaviest_phases(_MOST_PHASES if best_case.has_latency else 0):
+        groups = np.arange(*traffic.phase_starts[phase : phase + 2])
+        least[phase] = group_times(traffic, best_case, floors, groups, is_axis=False).least
+    return least
+
+
 def group_times(
-    traffic: Traffic, best_case: BestCase | None, floors: Floors, groups: Ints, is_axis: bool
+    traffic: Traffic, best_case: BestCase, floors: Floors, groups: Ints, is_axis: bool
 ) -> GroupTimes:
-    """`groups` are of one phase. `best_case` is None where calls have no latency."""
+    """`groups` are of one phase."""
     phase = traffic.phase[groups[0]]
     link_time, if_cut = floors.link_time[phase], floors.link_time_if_cut[phase]
     members = int(traffic.groups.sizes[groups[0]])
-    if best_case is None:
+    if not best_case.has_latency:
         seconds = np.array([[link_time, if_cut]])
         return GroupTimes(np.array([1, members]), seconds, np.ones(1), 0, 0, if_cut)
 

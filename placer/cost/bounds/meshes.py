@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placer.core.arrays import Flags, Groups, Ints, Reals, ints, pair_labels, renumbered
+from placer.core.arrays import Flags, Groups, Ints, Reals, different, ints, pair_labels, renumbered
 from placer.cost.traffic import Pattern, Traffic
 from placer.program.tiles import Tiles
 
@@ -30,7 +30,7 @@ class Axis(NamedTuple):
     pattern: Pattern
     size: int
     twin: int  # the first axis that has the same islands, which may be this one
-    is_balanced: bool  # for sends: each rank gets as many as it makes
+    flows_of_a_part: int  # the fewest that leave or enter it, if its island is cut
 
 
 class Mesh(NamedTuple):
@@ -150,8 +150,20 @@ class _Families:
             or (self._size(other) == size and _is_constant(self._island_of_rank[other], island))
         )
         pattern = Pattern(self._traffic.pattern[groups[0]])
-        is_balanced = pattern is Pattern.PAIR and np.array_equal(*self._degrees(family))
-        return Axis(int(self._traffic.phase[groups[0]]), groups, pattern, size, twin, is_balanced)
+        flows = self._sends_of_a_part(family) if pattern is Pattern.PAIR else 2
+        return Axis(int(self._traffic.phase[groups[0]]), groups, pattern, size, twin, flows)
+
+    def _sends_of_a_part(self, family: int) -> int:
+        """One in an open chain, one each way in a closed one, and two if that runs both ways."""
+        made, received = self._degrees(family)
+        if not np.array_equal(made, received):
+            return 1
+        if (made != 2).any():
+            return 2
+        senders, receivers = self._families[family].members.reshape(-1, 2).T
+        there, back = pair_labels(senders, receivers), pair_labels(receivers, senders)
+        is_two_way = np.array_equal(different(there), np.sort(back))
+        return 4 if is_two_way else 2
 
     def _size(self, family: int) -> int:
         return int(self._islands[family].sizes[0])

@@ -43,6 +43,7 @@ class Domains(NamedTuple):
 class Switches(NamedTuple):
     """A tier above the domains. One entry of each array for each kind of node."""
 
+    capacity: Ints  # devices
     outward: Reals  # bytes per second, each way
     number: Ints  # of such nodes
     children: Groups  # the kinds of the tier below that it has
@@ -55,7 +56,7 @@ class _Nodes(NamedTuple):
 
 
 def kinds_of_domain(network: Network) -> tuple[Domains, Ints]:
-    """The kinds, and each device's kind."""
+    """The kinds, and each domain's kind."""
     devices = network.devices
     capacity = np.bincount(devices.domain)
     nic_rate = _rates_of_cables(network)[devices.nic // 2]
@@ -77,24 +78,27 @@ def kinds_of_domain(network: Network) -> tuple[Domains, Ints]:
     return Domains._make([ints(sizes), *rates, ints(nics), ints(np.bincount(kind))]), kind
 
 
-def tiers_of_switches(network: Network, kind_of_domain: Ints) -> list[Switches]:
+def tiers_of_switches(network: Network, domains: Domains, kind_of_domain: Ints) -> list[Switches]:
     """From the leaves up. A tier that divides the domains as the one below does is kept too."""
     labels = network.devices.domain
     domain = ints(np.cumsum(np.bincount(labels) > 0) - 1)[labels]
     find_nodes = _nodes_of_graph if network.backbone.paths else _nodes_of_tree
-    tiers = []
+    tiers: list[Switches] = []
     child_of_domain, kind_of_child = ints(np.arange(len(kind_of_domain))), kind_of_domain
     for nodes in find_nodes(network, domain):
         parent = nodes.of_domain[_examples(child_of_domain)]
         is_nested = (parent[child_of_domain] == nodes.of_domain).all()
         if len(nodes.outward) > 1 and is_nested:
-            tier, kind_of_child = _tier(nodes.outward, parent, kind_of_child)
+            below = tiers[-1] if tiers else domains
+            tier, kind_of_child = _tier(nodes.outward, parent, kind_of_child, below.capacity)
             tiers.append(tier)
             child_of_domain = nodes.of_domain
     return tiers
 
 
-def _tier(outward: Reals, parent: Ints, kind_of_child: Ints) -> tuple[Switches, Ints]:
+def _tier(
+    outward: Reals, parent: Ints, kind_of_child: Ints, capacity_below: Ints
+) -> tuple[Switches, Ints]:
     """The tier, and the kind of each of its nodes."""
     _, first, counts = np.unique(
         pair_labels(parent, kind_of_child), return_index=True, return_counts=True
@@ -104,7 +108,9 @@ def _tier(outward: Reals, parent: Ints, kind_of_child: Ints) -> tuple[Switches, 
     examples = _examples(kind)
     child_counts = ints(counts[children.entries(examples)])
     number = ints(np.bincount(kind))
-    return Switches(outward[examples], number, children.select(examples), child_counts), kind
+    capacity = ints(np.bincount(parent, capacity_below[kind_of_child]))[examples]
+    tier = Switches(capacity, outward[examples], number, children.select(examples), child_counts)
+    return tier, kind
 
 
 def _nodes_of_tree(network: Network, domain: Ints) -> Iterator[_Nodes]:

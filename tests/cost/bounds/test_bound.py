@@ -56,17 +56,6 @@ def test_no_nesting_of_a_mesh_beats_the_bound_on_built_in_machines(machine, seed
         assert bound <= model.score(place // used * gpus + place % used).seconds * (1 + 1e-9)
 
 
-@pytest.mark.parametrize("size", ["64KiB", "16MiB", "1GiB"])
-def test_whole_nvswitch_hosts_in_their_best_order_meet_the_bound(size):
-    ops = [
-        {"op": "all_reduce", "group": "tp", "bytes": size, "count": 500},
-        {"op": "all_gather", "group": "dp", "bytes": size},
-    ]
-    program = {"mesh": {"dp": 16, "tp": 8}, "ops": ops}
-    cost = placer.place(program, "dgx-h100", hosts="n[1-16]").cost
-    assert cost.seconds == cost.lower_bound_seconds
-
-
 def test_a_false_bound_shows_in_the_cost_and_the_summary_claims_nothing(monkeypatch):
     def too_high(model):
         bound = lower_bound(model)

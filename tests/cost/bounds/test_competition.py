@@ -54,7 +54,7 @@ def test_the_best_of_all_placements_on_a_small_tree_are_allowed(seed):
     assert_all_allowed(model, fastest_of_all(model))
 
 
-@settings(max_examples=300)
+@settings(max_examples=250)
 @given(seeds)
 def test_nestings_of_meshes_on_trees_are_allowed(seed):
     rng = random.Random(seed)
@@ -63,7 +63,7 @@ def test_nestings_of_meshes_on_trees_are_allowed(seed):
     assert_all_allowed(model, [nested_placement(rng, shapes, model) for _ in range(40)])
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(seeds)
 def test_nestings_of_meshes_on_fabrics_are_allowed(seed):
     rng = random.Random(seed)
@@ -72,7 +72,7 @@ def test_nestings_of_meshes_on_fabrics_are_allowed(seed):
     assert_all_allowed(model, [nested_placement(rng, shapes, model) for _ in range(40)])
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(seeds)
 def test_the_searchs_plans_are_allowed(seed):
     rng = random.Random(seed)

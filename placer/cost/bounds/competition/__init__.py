@@ -1,4 +1,9 @@
-"""What the axes of a job's meshes cost each other, by competing for domains and for uplinks."""
+"""What the axes of a job's meshes cost each other, by competing for domains and for uplinks.
+
+Each axis's phase gets a ladder of times to try (`ladders`). A choice of one rung for each is
+refuted if the mesh cannot be seated within those times (`seating`). The bound is the cheapest
+choice that is not refuted (`frontier`).
+"""
 
 from __future__ import annotations
 
@@ -10,14 +15,17 @@ from functools import partial
 import numpy as np
 
 from placer.core.arrays import Reals
-from placer.cost.bounds.alone import GroupTimes
+from placer.cost.bounds.alone import group_times
+from placer.cost.bounds.competition.frontier import Choice, Test, cheapest_unrefuted, lowest_alone
+from placer.cost.bounds.competition.ladders import critical_times, ladder_of, rung_seconds
+from placer.cost.bounds.competition.seating import Seating
+from placer.cost.bounds.competition.volumes import volumes_of
 from placer.cost.bounds.floors import Floors
-from placer.cost.bounds.frontier import Choice, Test, cheapest_unrefuted, lowest_alone
-from placer.cost.bounds.ladders import Volumes, critical_times, ladder_of, rung_seconds
 from placer.cost.bounds.meshes import Mesh
-from placer.cost.bounds.seating import Seating
 from placer.cost.bounds.tiers import Domains, Switches
+from placer.cost.collectives.best_case import BestCase
 from placer.cost.time import Clock
+from placer.cost.traffic import Traffic
 
 # In the steps that `Seating` counts
 _MOST_WORK = 1_200_000
@@ -25,42 +33,46 @@ _WORK_OF_A_TEST = 150
 
 
 class Competition:
-    """`alone` has the times of each mesh's axes, and `least` each phase's least time so far."""
+    """`least` has each phase's least time so far, and `tiers` those above the domains."""
 
     def __init__(
         self,
+        traffic: Traffic,
         meshes: list[Mesh],
-        alone: list[list[GroupTimes]],
+        best_case: BestCase,
         floors: Floors,
         least: Reals,
         domains: Domains,
         tiers: list[Switches],
     ) -> None:
-        axes_of_meshes = [
-            [
-                (axis, Volumes.of(axis, floors), times)
-                for axis, times in zip(mesh.axes, times_of_axes, strict=True)
-            ]
-            for mesh, times_of_axes in zip(meshes, alone, strict=True)
-        ]
+        self._least = least.copy()
         critical: dict[int, list[Reals]] = defaultdict(list)
-        for axes in axes_of_meshes:
-            for axis, volumes, times in axes:
-                critical[axis.phase].append(critical_times(axis, volumes, times, domains, tiers))
-        self._phases, self._least = list(critical), least
+        axes_of_meshes = []
+        for mesh in meshes:
+            axes = []
+            for axis in mesh.axes:
+                alone = group_times(traffic, best_case, floors, axis.groups, is_axis=True)
+                volumes = volumes_of(axis, mesh, traffic, floors, best_case)
+                self._least[axis.phase] = max(self._least[axis.phase], alone.least)
+                for each in dict.fromkeys(volumes.values()):
+                    critical[axis.phase].append(critical_times(axis, each, alone, domains, tiers))
+                axes.append((axis, volumes, alone))
+            axes_of_meshes.append(axes)
+
+        self._phases = list(critical)
         seconds = {
-            phase: rung_seconds(np.concatenate(times), least[phase])
+            phase: rung_seconds(np.concatenate(times), self._least[phase])
             for phase, times in critical.items()
         }
         self._ladders: list[list[float]] = [each.tolist() for each in seconds.values()]
-
         self._seatings = []
         for mesh, axes in zip(meshes, axes_of_meshes, strict=True):
             ladders = [
-                ladder_of(axis, volumes, times, seconds[axis.phase], self._phases.index(axis.phase))
-                for axis, volumes, times in axes
+                ladder_of(axis, volumes, alone, seconds[axis.phase], self._phases.index(axis.phase))
+                for axis, volumes, alone in axes
             ]
             self._seatings.append(Seating(mesh, ladders, domains, tiers))
+
         self._test_count = 0
         self._tests: list[Test] = [partial(self._is_possible, with_switches=False)]
         if tiers:
@@ -98,5 +110,5 @@ class Competition:
         return all(seating.is_possible(choice, with_switches) for seating in self._seatings)
 
     def _is_spent(self) -> bool:
-        work: int = sum(seating.work for seating in self._seatings)
+        work: int = sum(seating.work_done() for seating in self._seatings)
         return work + self._test_count * _WORK_OF_A_TEST > _MOST_WORK

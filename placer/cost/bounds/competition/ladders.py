@@ -13,7 +13,7 @@ import numpy as np
 
 from placer.core.arrays import Reals
 from placer.cost.bounds.alone import GroupTimes
-from placer.cost.bounds.floors import Floors
+from placer.cost.bounds.competition.volumes import Volumes
 from placer.cost.bounds.meshes import Axis
 from placer.cost.bounds.tiers import Domains, Switches
 from placer.cost.traffic import Pattern
@@ -26,24 +26,11 @@ _COUNTS = np.concatenate([np.arange(1, 128), *(np.arange(32, 64) << bit for bit 
 _PART_SIZES = np.arange(1, 73)
 
 
-class Volumes(NamedTuple):
-    """Those of `Floors`, each the least of an axis's groups."""
-
-    uncut: float
-    inside: float
-    outward: float
-    across: float
-
-    @classmethod
-    def of(cls, axis: Axis, floors: Floors) -> Volumes:
-        return cls._make(float(each[axis.groups].min()) for each in floors.volumes)
-
-
 class Ladder(NamedTuple):
     """One axis's view of its phase's rungs."""
 
     position: int  # of the phase, among those that have rungs
-    volumes: Volumes
+    volumes: dict[int, Volumes]  # as `volumes_of` gives them
     # A row for each rung: the time left for links, the same if a group spans domains (0 if none
     # may), and the least mean room that the groups need for their own times
     rungs: Reals
@@ -54,16 +41,16 @@ def critical_times(
 ) -> Reals:
     """The times of a phase at which an axis gains a way to meet some node."""
     nics, ports = _usual(domains.nic), _usual(domains.port)
-    most = domains.capacity.max() * (axis.size if axis.pattern is Pattern.ALL_TO_ALL else 1)
-    counts = _COUNTS[: np.searchsorted(_COUNTS, most) + 1]
+    capacity = domains.capacity.max()
+    flows_of_a_rank = axis.size if axis.pattern is Pattern.ALL_TO_ALL else 1
+    counts = _COUNTS[: np.searchsorted(_COUNTS, capacity * flows_of_a_rank) + 1]
     on_links = [np.outer(volumes.outward / _usual(np.append(nics, domains.outward)), counts)]
     if axis.pattern is Pattern.RING:
-        sizes = _PART_SIZES[: min(axis.size - 1, most)]
+        sizes = _PART_SIZES[: min(axis.size - 1, capacity)]
         on_links.append(np.outer(volumes.outward / nics, 1 / sizes))
         on_links.append(np.outer(volumes.inside / ports, 1 - 1 / sizes))
     for tier in tiers:
-        most = most * np.add.reduceat(tier.child_counts, tier.children.starts[:-1]).max()
-        counts = _COUNTS[: np.searchsorted(_COUNTS, most) + 1]
+        counts = _COUNTS[: np.searchsorted(_COUNTS, tier.capacity.max() * flows_of_a_rank) + 1]
         on_links.append(np.outer(volumes.across / _usual(tier.outward), counts))
     if_cut = np.concatenate([each.ravel() for each in on_links]) + alone.latency_if_cut
     return np.concatenate((if_cut, volumes.uncut / ports + alone.latency, alone.seconds.ravel()))
@@ -76,7 +63,7 @@ def rung_seconds(critical: Reals, floor: float) -> Reals:
 
 
 def ladder_of(
-    axis: Axis, volumes: Volumes, alone: GroupTimes, seconds: Reals, position: int
+    axis: Axis, volumes: dict[int, Volumes], alone: GroupTimes, seconds: Reals, position: int
 ) -> Ladder:
     limits = np.append(seconds[1:] * _JUST_BELOW, _ENDLESS)
     if_cut = np.where(limits >= alone.least_if_cut, limits - alone.latency_if_cut, 0)

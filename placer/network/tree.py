@@ -174,7 +174,9 @@ class Tree:
     @cached_property
     def bandwidth(self) -> Callable[[int, int], float]:
         """Gives the rate of the slowest link between two devices."""
-        return _PairBandwidth(self, self._network.flattened)
+        from placer.network.pair_rates import PairRates
+
+        return PairRates(self._network.flattened).between
 
     def _on_uneven_hosts(
         self, figures: Callable[[Wiring, list[int]], Sequence[float]], elsewhere: Ints | Reals
@@ -191,33 +193,6 @@ class Tree:
             span = slice(starts[host], starts[host + 1])
             result[span] = figures_of(self.machine[span.start], tuple(self.index[span].tolist()))
         return result
-
-
-class _PairBandwidth:
-    """Answers one pair at a time, so it keeps the arrays as lists, which Python reads faster."""
-
-    def __init__(self, tree: Tree, network: Network) -> None:
-        self._host: list[int] = tree.host.tolist()
-        self._domain: list[int] = tree.domain.tolist()
-        self._machine: list[int] = tree.machine.tolist()
-        self._index: list[int] = tree.index.tolist()
-        self._port_slowness: list[float] = tree.port_slowness.tolist()
-        self._nic_slowness: list[float] = tree.nic_slowness.tolist()
-        self._uplinks: list[list[int]] = network.devices.uplinks.tolist()
-        on_uplinks = network.seconds_per_byte[network.first_uplink :].tolist()
-        self._uplink_slowness: dict[int, float] = dict(enumerate(on_uplinks, network.first_uplink))
-        self._on_one_host = cache(lambda machine, a, b: network.wirings[machine].bandwidth(a, b))
-
-    def __call__(self, one: int, other: int) -> float:
-        if self._host[one] == self._host[other]:
-            return self._on_one_host(self._machine[one], self._index[one], self._index[other])
-        if self._domain[one] == self._domain[other]:
-            return 1 / max(self._port_slowness[one], self._port_slowness[other])
-        crossed = set(self._uplinks[one]) ^ set(self._uplinks[other])
-        on_uplinks = (self._uplink_slowness.get(uplink, 0) for uplink in crossed)
-        slowness = max(self._nic_slowness[one], self._nic_slowness[other], *on_uplinks)
-        # Between paths with the same bottleneck, the shorter leaves more for everyone else.
-        return 1 / slowness / (1 + 1e-6 * len(crossed))
 
 
 def _bridges_by_size(wiring: Wiring, gpu: int) -> list[int]:

@@ -19,6 +19,8 @@ Ints = NDArray[np.signedinteger[Any]]
 Reals = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
+_LABELS_PER_ITEM = 4  # up to this many, a table of all labels is quicker than a sort
+
 
 def ints(values: ArrayLike) -> Ints:
     """`values` in the layout that the compiled modules take."""
@@ -105,6 +107,9 @@ def renumbered(labels: NDArray[Any]) -> Ints:
     >>> renumbered(ints([7, 7, 4, 9])).tolist()
     [1, 1, 0, 2]
     """
+    is_dense = labels.dtype.kind == "i" and labels.min(initial=0) >= 0
+    if is_dense and labels.max(initial=0) < _LABELS_PER_ITEM * len(labels):  # so no need to sort
+        return offsets(np.bincount(labels).astype(bool).view(np.int8)).take(labels)
     _, numbers = np.unique(labels, return_inverse=True)
     return ints(numbers)
 

@@ -253,15 +253,22 @@ class Timer:
     def group_loads(self, device_of: Ints, first: cython.int, end: cython.int) -> Any:
         """The `GroupLoads` of the groups from `first` up to `end`."""
         self.device_of[:] = device_of
-        groups, cells, amounts = [], [], []
+        cells: Ints = np.empty(0, np.int32)
+        amounts: Reals = np.empty(0)
+        cell_counts: Ints = np.empty(end - first, np.int32)
+        count: cython.long = 0
         for group in range(first, end):
             self.write_batches(group, group + 1, self.route)
+            cell_counts[group - first] = self.touched_count[0]
+            if count + self.touched_count[0] > len(cells):
+                room = 2 * (count + self.touched_count[0])
+                cells, amounts = np.resize(cells, room), np.resize(amounts, room)
             for i in range(self.touched_count[0]):
-                groups.append(group)
-                cells.append(self.touched[i])
-                amounts.append(self.cells[self.touched[i]])
+                cells[count], amounts[count] = self.touched[i], self.cells[self.touched[i]]
+                count += 1
             self._clear()
-        return GroupLoads(arrays.ints(groups), arrays.ints(cells), np.array(amounts, float))
+        groups = np.repeat(np.arange(first, end, dtype=np.int32), cell_counts)
+        return GroupLoads(groups, np.asarray(cells)[:count], np.asarray(amounts)[:count])
 
     @cython.cfunc
     def _time_phase(self, phase: cython.int) -> None:

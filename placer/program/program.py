@@ -230,11 +230,26 @@ class Program(
         for name, groups in self.groups.items():
             if name in self.mesh:
                 raise InputError(f"groups.{name}: that is also a mesh axis; rename one of them")
+            if self._are_plainly_right(name):
+                continue
             for index, ranks in enumerate(groups):
                 try:  # `located` would take longer than the check, for each of a million groups
                     self._check_ranks(ranks)
                 except InputError as error:
                     raise InputError(f"groups.{name}[{index}]: {error}") from None
+
+    def _are_plainly_right(self, name: str) -> bool:
+        """All of a name's groups at once, which is far quicker than finding one with a fault."""
+        try:
+            groups = self.members(name)
+        except OverflowError:
+            return False
+        ranks = groups.members
+        if not groups.sizes.all() or not len(ranks):
+            return False
+        if ranks.min() < 0 or ranks.max() >= self.world_size:
+            return False
+        return bool((groups.distinct(np.arange(self.world_size)) == groups.sizes).all())
 
     def _check_compute(self) -> None:
         windows = self.compute.windows if self.compute else {}

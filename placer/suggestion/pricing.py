@@ -8,6 +8,8 @@
 from __future__ import annotations
 
 import math
+import zlib
+from collections.abc import Hashable
 from functools import cache, partial
 from itertools import accumulate
 from operator import mul
@@ -16,10 +18,14 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.cluster.hardware.speeds import speed_of
+from placer.core.arrays import Ints, ints
 from placer.cost.collectives.rulebook import Rulebook
 from placer.cost.compute.pacing import pace_of, work_times
 from placer.cost.model import CostModel
 from placer.cost.schedule import Pace
+from placer.cost.score import Score
+from placer.cost.time import PhaseTimes
+from placer.cost.traffic import Traffic
 from placer.network.tree import Tree
 from placer.planner import place
 from placer.program import Program
@@ -54,6 +60,7 @@ class Pricer:
         self._speeds = cache(partial(speed_or_guess, tflops=tflops))
         self._compute = cache(partial(compute_of, model))
         self._seating = cache(self._seating_for)
+        self._timed_phases: dict[Hashable, list[float]] = {}
         self.least_seconds = cache(self._least_seconds)
         self.seconds = cache(self._seconds)
 
@@ -89,7 +96,21 @@ class Pricer:
         )
         cost_model = CostModel.of(program, self._network, self._speeds, self._rulebook)
         device_of = self._seating(layout.world_size).devices(_tile_sizes(settled), Style())
-        return self.least_seconds(layout) + cost_model.score(device_of).seconds
+        return self.least_seconds(layout) + self._score(cost_model, device_of).seconds
+
+    def _score(self, model: CostModel, device_of: Ints) -> Score:
+        """Turning a knob leaves most phases as they were, and those are not timed again."""
+        traffic = model.traffic
+        keys = [_key_of(traffic, phase, device_of) for phase in range(traffic.phase_count)]
+        new = [phase for phase, key in enumerate(keys) if key not in self._timed_phases]
+        if new:
+            times = model.of_phases(ints(new)).score(device_of).phases
+            for row, phase in enumerate(new):
+                self._timed_phases[keys[phase]] = [column[row] for column in times]
+        if not keys:
+            return model.score(device_of)
+        columns = zip(*(self._timed_phases[key] for key in keys), strict=True)
+        return Score(device_of, PhaseTimes._make(map(np.array, columns)), model.schedule)
 
     def _pace(self, layout: Layout) -> Pace:
         settled = layout.settled(self._model)
@@ -101,6 +122,26 @@ class Pricer:
     def _seating_for(self, world_size: int) -> Seating:
         no_pins = np.full(world_size, -1, np.int32)
         return Seating(self._tree, no_pins)
+
+
+def _key_of(traffic: Traffic, phase: int, device_of: Ints) -> Hashable:
+    """All that a phase's time depends on, with a hash for its arrays."""
+    own = slice(*traffic.phase_starts[phase : phase + 2])
+    groups, first_workload = traffic.groups_in(phase), traffic.workload[own].min()
+    columns = (
+        device_of.take(groups.members),
+        groups.starts,
+        traffic.pattern[own],
+        traffic.volume[own],
+        traffic.sends_before[own],
+        traffic.origin[own] - own.start,
+        traffic.workload[own] - first_workload,
+    )
+    workloads = tuple(
+        each._replace(calls=tuple(call._replace(position=0) for call in each.calls))
+        for each in traffic.workloads[first_workload : traffic.workload[own].max() + 1]
+    )
+    return tuple(zlib.crc32(column.data) for column in columns), workloads
 
 
 def _tile_sizes(layout: Layout) -> list[int]:

@@ -96,6 +96,9 @@ def _in_order(sizes: list[int], rooms: list[int]) -> list[int]:
     >>> _in_order([3, 4, 1, 2, 2], rooms=[4, 4, 3])
     [0, 1, 0, 2, -1]
     """
+    if len(set(sizes)) == 1:  # as in a mesh, which may have very many blocks
+        places = np.repeat(np.arange(len(rooms)), np.maximum(rooms, 0) // sizes[0])[: len(sizes)]
+        return [*places.tolist(), *[NO_SHELF] * (len(sizes) - len(places))]
     waiting: dict[int, deque[int]] = defaultdict(deque)  # by size
     for block, size in enumerate(sizes):
         waiting[size].append(block)

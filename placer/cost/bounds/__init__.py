@@ -11,11 +11,13 @@ from bounds on the phases, also where compute hides some of them.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from placer.core.arrays import Reals
+from placer.core.arrays import Reals, ints
 from placer.cost.bounds.alone import least_of_phases
 from placer.cost.bounds.competition import Competition
 from placer.cost.bounds.floors import floors_of
@@ -26,6 +28,7 @@ from placer.cost.bounds.tiers import kinds_of_domain, tiers_of_switches
 from placer.cost.collectives.best_case import BestCase
 from placer.cost.model import CostModel
 from placer.cost.time import Clock
+from placer.cost.traffic import Traffic, Workload
 
 
 class Bound(NamedTuple):
@@ -35,6 +38,8 @@ class Bound(NamedTuple):
 
 def lower_bound(model: CostModel) -> Bound:
     traffic, network, clock = model.traffic, model.network, Clock(model.schedule)
+    if model.rulebook.has_choices:
+        traffic = _with_equal_workloads_as_one(traffic)
     domains, kind_of_domain = kinds_of_domain(network)
     capacity, most_nics = int(domains.capacity.max()), int(domains.nic_count.max())
     best_case = BestCase(model.rulebook, network, capacity, most_nics)
@@ -55,3 +60,19 @@ def lower_bound(model: CostModel) -> Bound:
     if best_case.has_latency:  # the competition's times are then more than the links'
         return Bound(seconds, floors.link_time)
     return Bound(seconds, competition.least_of_each_phase())
+
+
+def _with_equal_workloads_as_one(traffic: Traffic) -> Traffic:
+    """A trace may have an op for each group. Their workloads then differ only in ops' positions."""
+    numbers: dict[Hashable, int] = {}
+    workloads: list[Workload] = []
+    new_number = []
+    for workload in traffic.workloads:
+        calls = tuple((call.op, call.size, call.repeats) for call in workload.calls)
+        key = calls, workload.members, workload.scale
+        new_number.append(numbers.setdefault(key, len(numbers)))
+        if len(workloads) < len(numbers):
+            workloads.append(workload)
+    if len(workloads) == len(traffic.workloads):
+        return traffic
+    return replace(traffic, workload=ints(new_number)[traffic.workload], workloads=tuple(workloads))

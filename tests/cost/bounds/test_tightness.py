@@ -31,12 +31,26 @@ def test_rings_that_no_leaf_can_hold_cross_its_uplink():
     assert gap(tp_and_dp("all_reduce", dp=4), cluster) < 1e-6
 
 
-@pytest.mark.parametrize("op", ["all_reduce", "all_gather"])
-def test_a_tree_that_nccl_would_not_choose_does_not_count(op):
+def two_leaves_of_h100s():
     document = leaves(None, *[0] * 4, *[1] * 4)
     hosts = [host | {"machine": "dgx-h100"} for host in document["hosts"]]
-    cluster = cluster_of({"switches": document["switches"], "hosts": hosts})
-    assert gap(tp_and_dp(op, dp=8), cluster) < 0.02
+    return cluster_of({"switches": document["switches"], "hosts": hosts})
+
+
+@pytest.mark.parametrize("op", ["all_reduce", "all_gather"])
+def test_a_tree_that_nccl_would_not_choose_does_not_count(op):
+    assert gap(tp_and_dp(op, dp=8), two_leaves_of_h100s()) < 0.02
+
+
+def test_an_op_for_each_group_is_bounded_as_one_for_all_is():
+    program, ranks = tp_and_dp("all_reduce", dp=8), np.arange(64).reshape(8, 8)
+    ops = [
+        {"op": op["op"], "ranks": group, "bytes": op["bytes"], "count": op.get("count", 1)}
+        for op, groups in zip(program["ops"], (ranks, ranks.T), strict=True)
+        for group in groups.tolist()
+    ]
+    cluster = two_leaves_of_h100s()
+    assert gap({"world_size": 64, "ops": ops}, cluster) == pytest.approx(gap(program, cluster))
 
 
 def test_stages_that_do_not_pack_into_the_leaves_share_an_uplink():

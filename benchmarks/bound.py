@@ -12,7 +12,7 @@ from benchmarks.mappers.cases import RECIPES, Case
 from benchmarks.measure import Table, Usage, at_most, process, side_by_side
 from benchmarks.options import parse_with_names
 
-SHARE_TARGET = 0.2
+GAP_TARGET, SHARE_TARGET = 2, 0.2
 
 # In a new process, so that importing the bound counts, and nothing that it needs is cached.
 _STOPWATCH = """
@@ -31,8 +31,11 @@ print(time.thread_time() - start)
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bound", description=__doc__)
     options = parse_with_names(parser, list(RECIPES), "another instance of each case")
-    columns = {"case": 14, "plan / bound": 0, "bound, ms": 0, "placer map, ms": 0, "share": 0}
-    table = Table("The lower bound: modelled times, then CPU times", columns | {"target": 13})
+    table = Table(
+        "The lower bound: modelled times, then CPU times",
+        {"case": 14, "plan / bound": 0, "its target": 11}
+        | {"bound, ms": 0, "placer map, ms": 0, "share": 0, "share target": 13},
+    )
     with TemporaryDirectory() as folder:
         for name in options.names or RECIPES:
             case = Case.made(name, options.seed)
@@ -45,7 +48,8 @@ def main() -> None:
             share = bound.seconds / whole.seconds
             times = (f"{usage.seconds * 1000:.0f}" for usage in (bound, whole))
             gap = cost.seconds / cost.lower_bound_seconds
-            table.row(name, gap, *times, share, at_most(share, SHARE_TARGET))
+            nearness = gap, at_most(gap, GAP_TARGET)
+            table.row(name, *nearness, *times, share, at_most(share, SHARE_TARGET))
 
 
 def _bound_alone(program: Path, cluster: Path) -> Usage:

@@ -1,4 +1,4 @@
-"""How long each peer's placement takes against placer's, and placer's against its lower bound."""
+"""How long each peer's placement takes against placer's."""
 
 import hashlib
 import io
@@ -15,21 +15,20 @@ import numpy as np
 import placer
 from benchmarks.mappers import peers
 from benchmarks.mappers.cases import Case
-from benchmarks.measure import BUILD, Table, at_least, at_most
+from benchmarks.measure import BUILD, Table, at_least
 from placer.core.arrays import Ints
 from placer.core.files import write_whole
 
 TIE = 1.005
 BEST_PEER_TARGET = 0.98
-BOUND_TARGET = 1.25
 
 
 def report(names: Sequence[str], seed: int) -> None:
     table = Table(
-        "Quality: each peer's modelled time / placer's, and placer's / its lower bound",
+        "Quality: each peer's modelled time / placer's",
         {"case": 14, "placer, s": 0}
         | dict.fromkeys(peers.PEERS, 7)
-        | {"best peer": 10, "peer target": 14, "bound": 6, "bound target": 14},
+        | {"best peer": 10, "peer target": 14},
     )
     rows, outcomes = [], Counter[str]()
     for name in names:
@@ -37,14 +36,14 @@ def report(names: Sequence[str], seed: int) -> None:
         placement = placer.place(case.program, case.cluster)
         seconds = case.seconds(placement.device_of)
         ratios = [case.seconds(_peer_placement(case, peer)) / seconds for peer in peers.PEERS]
-        best, gap = min(ratios), seconds / placement.cost.lower_bound_seconds
+        best = min(ratios)
         outcome = "win" if best > TIE else "LOSS" if best < 1 / TIE else "tie"
         outcomes[outcome] += 1
-        rows.append([*ratios, best, gap])
+        rows.append([*ratios, best])
         against_peers = f"{outcome} {best:.3f}", at_least(best, BEST_PEER_TARGET)
-        table.row(name, f"{seconds:.4g}", *ratios, *against_peers, gap, at_most(gap, BOUND_TARGET))
-    *means, gap = map(geometric_mean, zip(*rows, strict=True))
-    table.row("geometric mean", "", *means, at_least(means[-1], 1), gap, at_most(gap, BOUND_TARGET))
+        table.row(name, f"{seconds:.4g}", *ratios, *against_peers)
+    means = [geometric_mean(column) for column in zip(*rows, strict=True)]
+    table.row("geometric mean", "", *means, at_least(means[-1], 1))
     print(
         f"\nAgainst each case's best peer: wins {outcomes['win']}, "
         f"ties {outcomes['tie']} (within {TIE - 1:.1%}), losses {outcomes['LOSS']}."

@@ -10,6 +10,7 @@ from placer.core.errors import PlacerError
 
 # These commands must leave the environment as it is.
 _STARTS_USERS_CODE = frozenset({"exec", "record", "run"})
+_LARGEST_KEPT_BLOCK = 31 << 20
 
 
 class _StandardOutput(io.RawIOBase):
@@ -64,6 +65,9 @@ def _run_command() -> None:
     if name not in _STARTS_USERS_CODE:
         # placer multiplies no large matrices, and numpy would start a spinning thread on each core.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Once glibc has seen a block this large freed, it keeps smaller ones for the next array.
+        # Otherwise it hands them back, and a large plan spends a tenth of its time on new pages.
+        bytes(_LARGEST_KEPT_BLOCK)
     if name == "exec":  # it runs once for each rank, and so does without typer
         from placer.cli.exec import command
 

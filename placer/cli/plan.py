@@ -1,7 +1,6 @@
 """`placer map`: plan a program on a cluster, with a progress bar for a thorough search."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -162,6 +161,8 @@ def _search_progress() -> Iterator[Callable[[float, float], bool]]:
 @contextmanager
 def _noting_ctrl_c() -> Iterator[Callable[[], bool]]:
     """Yields a function that says whether Ctrl-C was pressed. A second press ends the command."""
+    import signal
+
     was_pressed = False
 
     def note(*_: object) -> None:

@@ -37,7 +37,7 @@ class Pace(NamedTuple):
         return bool(self.seconds.shape[1] > 1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Schedule:
     # One entry for each phase
     stretch: Reals  # above 1 for those that also hold up a pipeline while it fills and drains

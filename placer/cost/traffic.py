@@ -63,7 +63,7 @@ class Edges(NamedTuple):
     volume: Reals  # bytes per step, both ways together
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Traffic:
     """The groups of all phases in a row. Each has two or more members.
 

@@ -17,7 +17,7 @@ from placer.core.arrays import Groups, Ints, Reals, ints
 NO_LINK = -1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Backbone:
     # For each bundle of cables
     bandwidth: Reals  # of them all

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _MOST_SEARCHED_BUNDLES = 600
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Devices:
     """One entry of each array for each device. A cable goes by its link away from the device."""
 
@@ -66,7 +66,7 @@ class HostRoutes(NamedTuple):
     first: Ints
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """The devices that a job may use, and the links between them. `build_network` makes one."""
 

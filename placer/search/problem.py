@@ -19,7 +19,7 @@ from placer.search.slots import Slots
 _ROUNDING = 1e-9  # a relative difference this small may be rounding alone
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """What every search method works on. A placement is an array of each rank's device."""
 

@@ -30,7 +30,7 @@ class KeptFamilies(NamedTuple):
     in_few_domains: Groups
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Rules:
     """Pinned ranks, groups that stay together, and whether a host's ranks are consecutive."""
 

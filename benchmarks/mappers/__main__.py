@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.mappers.cases import QUICK, RECIPES
 from benchmarks.options import parse_with_names
 
-SECTIONS = ("quality", "speed", "scaling")
+SECTIONS = ("quality", "speed", "scaling", "corners")
 PACKAGES = ("placer", "pymetis", "mtkahypar", "scipy", "torch")
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     # It would hide GPUs of the single-host cases.
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 
-    from benchmarks.mappers import quality, scaling, speed
+    from benchmarks.mappers import corners, quality, scaling, speed
 
     with TemporaryDirectory() as folder:
         if "quality" in sections:
@@ -35,6 +35,8 @@ def main() -> None:
             speed.report(names, options.seed, Path(folder))
         if "scaling" in sections:
             scaling.report(options.seed, Path(folder))
+        if "corners" in sections:
+            corners.report(options.seed, Path(folder))
 
 
 def _options() -> argparse.Namespace:

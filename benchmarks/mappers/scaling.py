@@ -16,6 +16,7 @@ from placer import Cluster, Program
 FACTOR = 10
 # Linear, with room for a logarithm and for noise.
 GROWTH_TARGET = 15
+MESH, MESH_TIME_TARGET = "ranks of a mesh", 12
 LIMIT_SECONDS = 60
 
 Job = tuple[Program, Cluster]
@@ -40,7 +41,7 @@ def _traced(rng: Generator, ops: int, **form: bool) -> Job:
 
 # What grows: its smaller size, and the job at a given size.
 SERIES: dict[str, tuple[int, Callable[[Generator, int], Job]]] = {
-    "ranks of a mesh": (16384, _mesh),
+    MESH: (16384, _mesh),
     "ranks of a halo": (2048, _irregular),
     "groups: halo neighbours": (6, _neighbours),
     "ops on listed groups": (2000, _traced),
@@ -71,7 +72,7 @@ def report(seed: int, folder: Path) -> None:
             f"{size:,}",
             f"{small.seconds:.2f}, {large.seconds:.2f}".replace("inf", f">{LIMIT_SECONDS}"),
             f"{time:.1f}",
-            at_most(time, GROWTH_TARGET),
+            at_most(time, MESH_TIME_TARGET if name == MESH else GROWTH_TARGET),
             f"{small.peak_bytes / MIB:.0f}, {large.peak_bytes / MIB:.0f}",
             f"{memory:.1f}",
             at_most(memory, GROWTH_TARGET),

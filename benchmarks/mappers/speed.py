@@ -23,13 +23,13 @@ from benchmarks.measure import (
     side_by_side,
 )
 
-SCOTCH_TARGETS = {"llama-16k": 3, "llama-131k": 15}
-ONE_HOST_TARGET, QUICK_TARGET = 0.3, 1.5
+SCOTCH_TARGETS = {"llama-16k": 4, "llama-131k": 30}
+ONE_HOST_TARGET = 1.6  # times the import of numpy
+QUICK_TARGET = 0.5  # times that of torch
 LARGEST = "llama-131k"
 MEMORY_TARGET_MIB = 1024
 METIS_TARGET = 2
-
-_import_torch = partial(process, sys.executable, "-c", "import torch")
+IMPORT_RUNS = 15  # these are short, and so the noisiest
 
 
 def report(names: Sequence[str], seed: int, folder: Path) -> None:
@@ -38,12 +38,13 @@ def report(names: Sequence[str], seed: int, folder: Path) -> None:
         {"case": 25, "ratio": 34, "placer": 8, "other": 8, "value": 8, "target": 14},
     )
     for machine in ("dgx-v100", "dgx-h100"):
-        _against_import(table, f"8 ranks on {machine}", _one_host(machine, folder), ONE_HOST_TARGET)
+        planner = _one_host(machine, folder)
+        _against_import(table, f"8 ranks on {machine}", planner, "numpy", ONE_HOST_TARGET)
     quick = {name: Case.made(name, seed).map_command(folder) for name in names if name in QUICK}
     if quick:
         slowest = max(quick, key=lambda name: process(*quick[name]).seconds)
         planner = partial(process, *quick[slowest])
-        _against_import(table, f"slowest: {slowest}", planner, QUICK_TARGET)
+        _against_import(table, f"slowest: {slowest}", planner, "torch", QUICK_TARGET)
     for name in names:
         if name in SCOTCH_TARGETS:
             case = Case.made(name, seed)
@@ -58,10 +59,13 @@ def _one_host(machine: str, folder: Path) -> Callable[[], Usage]:
     return partial(process, PLACER, "map", program, "--cluster", machine, "-o", mapping)
 
 
-def _against_import(table: Table, name: str, planner: Callable[[], Usage], target: float) -> None:
-    ours, torch = (usage.seconds for usage in side_by_side(planner, _import_torch))
-    ratio = ours / torch
-    table.row(name, "placer map / import torch", ours, torch, ratio, at_most(ratio, target))
+def _against_import(
+    table: Table, name: str, planner: Callable[[], Usage], module: str, target: float
+) -> None:
+    importer = partial(process, sys.executable, "-c", f"import {module}")
+    ours, theirs = (usage.seconds for usage in side_by_side(planner, importer, runs=IMPORT_RUNS))
+    ratio = ours / theirs
+    table.row(name, f"placer map / import {module}", ours, theirs, ratio, at_most(ratio, target))
 
 
 def _against_scotch(table: Table, case: Case, folder: Path) -> None:

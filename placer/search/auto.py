@@ -32,6 +32,7 @@ from placer.search.variety import unlike_inside_domains
 _MOST_REFINED_STARTS = 3
 _START_HEAT = 0.5  # of the run on domains from each of those
 _REPEAT_HEATS = (1, 0.3, 0.5)  # of the further runs on domains, each from the best so far
+_HUGE_JOB_HEAT = 0.3  # of all its runs on domains, which are too short for it to settle from more
 _DOMAIN_RUN_PROGRESS = 1 / 8  # of a pass is shown as done for each run on domains
 
 # Each run has its own seed, and these keep those of different searches and passes apart.
@@ -157,17 +158,19 @@ class Search:
     def _refine(self, budget: PassBudget, seed: int) -> Iterator[float]:
         """Do one pass, and yield the share of it that is done after each run."""
         spent = 0
+        is_huge = self._problem.traffic.world_size > HUGE_JOB
         for number, (start, work, heat) in enumerate(self._domain_runs(budget)):
             # Moving domains can at best take the uplinks out of a placement's time.
             can_gain = start.local_seconds < self._best.seconds * (1 - AT_BOUND)
             if not can_gain or work < budget.shortest_domain_run:
                 continue
+            heat = _HUGE_JOB_HEAT if is_huge else heat
             result = refine_domains(self._problem, start, Run(int(work), seed + number, heat))
             self._keep(result)
             if start in self._straight:
                 self._straight.add(result)
             spent += int(work)
-            if result is start and self._problem.traffic.world_size > HUGE_JOB:
+            if is_huge and result is start and work == budget.domain_run:
                 break
             yield (number + 1) * _DOMAIN_RUN_PROGRESS
 

@@ -18,9 +18,8 @@ from placer.search.problem import Problem
 
 AT_BOUND = 0.001  # a relative gap this small ends the search
 LARGE_JOB = 4096  # ranks; beyond this, moving single ranks of a mesh gains too little for its cost
-HUGE_JOB = (
-    32_768  # beyond this a run on domains takes seconds, so one that gains nothing is the last
-)
+# Beyond this a run on domains takes seconds, so one of full length that gains nothing is the last.
+HUGE_JOB = 32_768
 
 _TILING_OVERHEAD = 30_000  # the work of trying a tiling, beside scoring it
 _MOST_TILINGS_PER_RANK = 8

@@ -1,9 +1,9 @@
 """A time that no placement can beat, in the cost model.
 
-Each phase needs some time even with the best devices to itself: on its links (`floors`, `pcie`),
-for sends among many partners (`irregular`), and for NCCL's latencies and limits (`alone`). That is
-loose, because the phases compete for the same domains and uplinks. `competition` finds the least
-step for which that cannot be ruled out.
+Each phase needs some time even with the best devices to itself: on its links (`floors`, `pcie`,
+`mixed`), for sends among many partners (`irregular`), and for NCCL's latencies and limits
+(`alone`). That is loose, because the phases compete for the same domains and uplinks. `competition`
+finds the least step for which that cannot be ruled out.
 
 A step never gets shorter when a phase gets longer. So the Time contract makes a bound on the step
 from bounds on the phases, also where compute hides some of them.
@@ -23,6 +23,7 @@ from placer.cost.bounds.competition import Competition
 from placer.cost.bounds.floors import floors_of
 from placer.cost.bounds.irregular import raised_by_sends
 from placer.cost.bounds.meshes import find_meshes
+from placer.cost.bounds.mixed import raised_by_slow_devices
 from placer.cost.bounds.pcie import Pcie
 from placer.cost.bounds.tiers import kinds_of_domain, tiers_of_switches
 from placer.cost.collectives.best_case import BestCase
@@ -44,6 +45,7 @@ def lower_bound(model: CostModel) -> Bound:
     capacity, most_nics = int(domains.capacity.max()), int(domains.nic_count.max())
     best_case = BestCase(model.rulebook, network, capacity, most_nics)
     floors = floors_of(traffic, domains, best_case, Pcie.of(network))
+    floors = floors.raised_to(raised_by_slow_devices(floors, traffic, network))
 
     meshes, tiers = [], []
     if len(kind_of_domain) > 1:

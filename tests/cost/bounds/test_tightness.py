@@ -79,6 +79,21 @@ def test_an_exchange_among_bridged_pairs_crosses_pcie():
         assert gap(program, cluster) < 1e-6
 
 
+def test_ranks_that_the_fast_host_cannot_hold_are_on_the_slow_one():
+    nics = [{"name": "nic", "gpus": [0, 1, 2], "bandwidth": "10GB/s"}]
+    slow = {
+        "gpus": 3,
+        "pcie": "20GB/s",
+        "nics": nics,
+        "bridges": [{"gpus": [0], "uplink": "1TB/s"}],
+    }
+    hosts = [{"name": name, "machine": name} for name in ("fast", "slow")]
+    cluster = cluster_of({"machines": {"fast": flat_machine(3), "slow": slow}, "hosts": hosts})
+    pairs = [*itertools.permutations(range(3), 2), *itertools.permutations(range(3, 6), 2)]
+    ops = [{"op": "send", "group": "pairs", "bytes": GB}]
+    assert gap({"world_size": 6, "groups": {"pairs": pairs}, "ops": ops}, cluster) < 1e-6
+
+
 @pytest.mark.parametrize("size", ["64KiB", "16MiB", "1GiB"])
 def test_whole_nvswitch_hosts_in_their_best_order_meet_the_bound(size):
     ops = [

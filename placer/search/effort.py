@@ -29,7 +29,7 @@ _MOST_IRREGULAR_TILINGS = 8
 
 _FURTHER_RANK_RUN = 1 / 3  # of a run on ranks, after a search on the flattened tree
 
-_PASS_WORK = 60_000_000  # of a pass of length 1
+_PASS_WORK = 20_000_000  # of a pass of length 1
 # Of one run on domains, for each domain
 _SETTLED_WORK = 100_000  # by then they have settled
 _USUAL_WORK = 6_000  # what a large job is given at least, before its budget shrinks
@@ -42,6 +42,7 @@ class Effort(NamedTuple):
 
     tiling_work: int
     least_tilings: int  # tries on top of that work, so that the largest jobs get some too
+    tiling_patience: int  # after this many tries with no gain, tiling gives up
     passes: tuple[int, ...]  # of refinement: each one's relative length
     small_gap: float  # nearer than this to the lower bound, the budgets shrink in proportion
     least_domain_work: int = _USUAL_WORK  # for each domain of a large job
@@ -75,11 +76,11 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(tiling_work=1_500_000, least_tilings=2, passes=(), small_gap=0.1),
-    "normal": Effort(tiling_work=10_000_000, least_tilings=100, passes=(1,), small_gap=0.06),
+    "fast": Effort(tiling_work=1_500_000, least_tilings=2, tiling_patience=50, passes=(), small_gap=0.1),
+    "normal": Effort(tiling_work=10_000_000, least_tilings=100, tiling_patience=60, passes=(1,), small_gap=0.06),
     "thorough": Effort(
         tiling_work=100_000_000,
-        least_tilings=400,
+        least_tilings=400, tiling_patience=2000,
         passes=(1, 1, 1, 2, 2, 3, 3, 4, 4),
         small_gap=0.01,
     ),
@@ -95,8 +96,8 @@ class _Needs(NamedTuple):
 
 
 # Only a mesh has a start near the best. For other traffic, more rests on moving single ranks.
-_MESH = _Needs(ranks_for_full_pass=400, most_full_passes=1, domain_share=0.2)
-_NO_MESH = _Needs(ranks_for_full_pass=100, most_full_passes=1.5, domain_share=0.08)
+_MESH = _Needs(ranks_for_full_pass=130, most_full_passes=1, domain_share=0.2)
+_NO_MESH = _Needs(ranks_for_full_pass=30, most_full_passes=1, domain_share=0.08)
 
 
 class PassBudget(NamedTuple):

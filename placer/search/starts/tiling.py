@@ -24,7 +24,7 @@ import numpy as np
 
 from placer.core.arrays import Ints, Reals
 from placer.cost.rearranging import Rearranging
-from placer.cost.score import Score
+from placer.cost.score import TIE, Score
 from placer.program.tiles import WHOLE
 from placer.search.constraints.pins import moved_to_pins
 from placer.search.layout.nesting import Nesting, capped, reorderings
@@ -92,6 +92,8 @@ class _Tiler:
         self._leads: list[_Lead] = []  # a heap
         self._lead_numbers = count()
         self._least_seconds = math.inf
+        self._patience = context.effort.tiling_patience
+        self._tries_at_last_gain = 0.0
 
     def search(self) -> list[_Tiling]:
         """The different tilings that were tried, the most promising first."""
@@ -113,10 +115,15 @@ class _Tiler:
                 self._try(recipe)
         return sorted(self._by_checksum.values(), key=lambda tiling: tiling.promise)
 
+    @property
+    def _tries(self) -> float:
+        return max(len(self._by_checksum), len(self._tried) / _REPEATS_PER_TRY)
+
     def _has_tries_left(self) -> bool:
-        tries = max(len(self._by_checksum), len(self._tried) / _REPEATS_PER_TRY)
+        tries = self._tries
         share = self._context.effort.share(self._least_seconds, self._context.bound_seconds)
-        return tries < self._most_tries * share
+        is_patient = tries - self._tries_at_last_gain < self._patience
+        return is_patient and tries < self._most_tries * share
 
     def _try(self, recipe: _Recipe) -> _Tiling:
         self._tried.add(recipe)
@@ -129,6 +136,8 @@ class _Tiler:
         lead = _Lead(tiling.promise, next(self._lead_numbers), self._changes(recipe))
         heappush(self._leads, lead)
         if not tiling.promise.breaks_rules:
+            if tiling.score.seconds * TIE < self._least_seconds:
+                self._tries_at_last_gain = self._tries
             self._least_seconds = min(self._least_seconds, tiling.score.seconds)
         return tiling
 

@@ -3,7 +3,8 @@
     starts ──> passes of refinement ──> the best of all that were found ──> straighter rails
                1. domains, from the best few starts
                2. domains again, from the best so far
-               3. single ranks, from the best so far
+               3. single ranks, in short trials from several starts
+               4. single ranks, from the best so far
 
 Moving whole domains among the switches is far cheaper than moving single ranks, so it comes first.
 The search ends early when a placement reaches the lower bound.
@@ -12,6 +13,7 @@ The search ends early when a placement reaches the lower bound.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +27,10 @@ from placer.search.layout.seating import Seating
 from placer.search.problem import Problem
 from placer.search.refinement.rails import straightened
 from placer.search.refinement.rounds import Run, refine_domains, refine_ranks
+from placer.search.refinement.trials import trials
 from placer.search.starts.interface import Context, Proposals
 from placer.search.starts.table import STAGES
-from placer.search.variety import unlike_inside_domains
+from placer.search.variety import fastest_of, unlike_inside_domains
 
 _MOST_REFINED_STARTS = 3
 _START_HEAT = 0.5  # of the run on domains from each of those
@@ -91,7 +94,7 @@ class Search:
 
     @property
     def _best(self) -> Score:
-        return min(self._found, key=lambda score: score.seconds)
+        return fastest_of(self._found)
 
     @property
     def _share_of_budget(self) -> float:
@@ -174,9 +177,18 @@ class Search:
                 break
             yield (number + 1) * _DOMAIN_RUN_PROGRESS
 
-        run = Run(int(budget.rank_run(spent) * self._effort.rank_run_share), seed)
-        if run.work:
-            self._keep(refine_ranks(self._problem, self._best, self._bound.link_time, run))
+        work = budget.rank_run(spent) * self._effort.rank_run_share
+        problem, link_bounds = self._problem, self._bound.link_time
+        trial = Run(int(budget.trial), seed + 1)
+        for result in islice(
+            trials(problem, self._found, link_bounds, trial), budget.trial_count(work)
+        ):
+            self._keep(result)
+            work -= trial.work
+            if self._is_at_bound:
+                return
+        if work >= 1:
+            self._keep(refine_ranks(problem, self._best, link_bounds, Run(int(work), seed)))
         yield 1
 
     def _domain_runs(self, budget: PassBudget) -> Iterator[_DomainRun]:

@@ -30,6 +30,12 @@ _MOST_IRREGULAR_TILINGS = 8
 _FURTHER_RANK_RUN = 1 / 3  # of a run on ranks, after a search on the flattened tree
 
 _PASS_WORK = 20_000_000  # of a pass of length 1
+# It grows again with very many ranks that may move.
+_RANKS_PER_FULL_PASS = 2048
+_MOST_FULL_PASSES = 3
+_TRIAL_WORK_PER_RANK = 8_000
+_SHORTEST_TRIAL = 400_000
+_TRIAL_SHARE = 0.5  # of the work on ranks goes to trials at most
 # Of one run on domains, for each domain
 _SETTLED_WORK = 100_000  # by then they have settled
 _USUAL_WORK = 6_000  # what a large job is given at least, before its budget shrinks
@@ -76,12 +82,17 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(tiling_work=1_500_000, least_tilings=2, tiling_patience=50, passes=(), small_gap=0.1),
-    "normal": Effort(tiling_work=10_000_000, least_tilings=100, tiling_patience=60, passes=(1,), small_gap=0.06),
+    "fast": Effort(
+        tiling_work=1_500_000, least_tilings=2, tiling_patience=50, passes=(), small_gap=0.1
+    ),
+    "normal": Effort(
+        tiling_work=10_000_000, least_tilings=100, tiling_patience=60, passes=(1,), small_gap=0.06
+    ),
     "thorough": Effort(
         tiling_work=100_000_000,
-        least_tilings=400, tiling_patience=2000,
-        passes=(1, 1, 1, 2, 2, 3, 3, 4, 4),
+        least_tilings=400,
+        tiling_patience=2000,
+        passes=(1, 2, 3, 4, 6, 6, 8, 10, 10),
         small_gap=0.01,
     ),
 }
@@ -90,23 +101,23 @@ EFFORTS = {
 class _Needs(NamedTuple):
     """How much annealing one kind of traffic needs."""
 
-    ranks_for_full_pass: int  # a pass grows in proportion to the ranks that may move
-    most_full_passes: float  # up to this
+    ranks_for_full_pass: int  # with fewer that may move, a pass is shorter in proportion
     domain_share: float  # of a pass goes to each run on domains
 
 
 # Only a mesh has a start near the best. For other traffic, more rests on moving single ranks.
-_MESH = _Needs(ranks_for_full_pass=130, most_full_passes=1, domain_share=0.2)
-_NO_MESH = _Needs(ranks_for_full_pass=30, most_full_passes=1, domain_share=0.08)
+_MESH = _Needs(ranks_for_full_pass=100, domain_share=0.2)
+_NO_MESH = _Needs(ranks_for_full_pass=30, domain_share=0.08)
 
 
 class PassBudget(NamedTuple):
-    """The annealing work of one pass: several runs on domains, then one on ranks."""
+    """The annealing work of one pass: runs on domains, trials on ranks, and a last run on ranks."""
 
     domain_run: float
     shortest_domain_run: float  # a shorter one is skipped
     longest_rank_run: float
     is_shared: bool  # whether the runs on domains take their work from the run on ranks
+    trial: float  # the work of a short run on ranks, which is enough to tell if a start is good
 
     @classmethod
     def of(
@@ -117,8 +128,9 @@ class PassBudget(NamedTuple):
         loose_ranks = int((problem.rules.pins < 0).sum())
         domains = int(problem.tree.domain.max()) + 1
         needs = _MESH if is_mesh else _NO_MESH
-        scale = min(loose_ranks / needs.ranks_for_full_pass, needs.most_full_passes)
-        work = _PASS_WORK * length * scale
+        growth = min(max(loose_ranks / _RANKS_PER_FULL_PASS, 1), _MOST_FULL_PASSES)
+        work = _PASS_WORK * length * min(loose_ranks / needs.ranks_for_full_pass, growth)
+        trial = max(_TRIAL_WORK_PER_RANK * loose_ranks, _SHORTEST_TRIAL)
         domain_run = min(work * needs.domain_share, _SETTLED_WORK * domains)
 
         if ranks <= LARGE_JOB or problem.rules.has_pins:
@@ -127,6 +139,7 @@ class PassBudget(NamedTuple):
                 shortest_domain_run=0,
                 longest_rank_run=share * work,
                 is_shared=True,
+                trial=trial,
             )
         rank_run = 0 if is_mesh else max(work, _LEAST_WORK_PER_RANK * ranks)
         return cls(
@@ -134,9 +147,13 @@ class PassBudget(NamedTuple):
             shortest_domain_run=_HARMFUL_WORK * domains,
             longest_rank_run=share * rank_run,
             is_shared=False,
+            trial=trial,
         )
 
     def rank_run(self, spent_on_domains: float) -> float:
         if self.is_shared:
             return self.longest_rank_run - spent_on_domains
         return self.longest_rank_run
+
+    def trial_count(self, work_on_ranks: float) -> int:
+        return int(work_on_ranks * _TRIAL_SHARE / self.trial)

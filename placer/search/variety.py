@@ -9,6 +9,10 @@ import numpy as np
 from placer.cost.score import Score
 
 
+def fastest_of(scores: Iterable[Score]) -> Score:
+    return min(scores, key=lambda score: score.seconds)
+
+
 def unlike_inside_domains(scores: Iterable[Score]) -> list[Score]:
     """Of placements that take the same times if uplinks are left aside, only the first.
 

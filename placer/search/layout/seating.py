@@ -156,9 +156,8 @@ class Seating:
         nodes = Groups(ints(self._in_order[best_first]), starts)
         return nodes.select(np.argsort(grade[best_first][starts[:-1]], kind="stable"))
 
-    def _shelves(self, prefer: Prefer, are_hosts: bool = False) -> Shelves:
-        node_of_device = self._tree.host if are_hosts else self._tree.domain
-        return Shelves(self.nodes_in_order(node_of_device, prefer), self._pins)
+    def _shelves(self, prefer: Prefer) -> Shelves:
+        return Shelves(self.nodes_in_order(self._tree.domain, prefer), self._pins)
 
     def _row(self, sizes: tuple[int, ...], leaf_tile: int, spread: bool, prefer: Prefer) -> Ints:
         """A device for each rank. `sizes` are those of the tiles in a domain, the largest first."""

@@ -48,8 +48,14 @@ class Shape(NamedTuple):
 class Menu:
     """The mover draws one of `tickets` for each move. The annealer adds up what came of it."""
 
-    def __init__(self, problem: Problem, level_count: int) -> None:
-        self.shapes = list(dict.fromkeys(_shapes(problem, level_count)))
+    def __init__(self, problem: Problem, level_count: int, keeps_hosts: bool) -> None:
+        """With `keeps_hosts`, the ranks that share a host go on sharing one."""
+        shapes = (
+            _node_swaps(len(problem.tree.tiers) + 1)
+            if keeps_hosts
+            else _shapes(problem, level_count)
+        )
+        self.shapes = list(dict.fromkeys(shapes))
         self.tickets = np.zeros(_TICKETS, np.int32)  # each has the number of a shape
         # For each shape
         self.moves = np.ones(len(self.shapes))
@@ -71,12 +77,16 @@ class Menu:
         self.effect *= _MEMORY
 
 
-def _shapes(problem: Problem, level_count: int) -> Iterator[Shape]:
-    tier_count = len(problem.tree.tiers)
+def _node_swaps(level_count: int) -> Iterator[Shape]:
     for level in range(1, level_count):
         yield Shape(Kind.NODES, scope=0, is_near_partner=False, level=level)
         yield Shape(Kind.NODES, scope=level - 1, is_near_partner=level > 1, level=level)
         yield Shape(Kind.NODES, scope=level - 1, is_near_partner=False, level=level)
+
+
+def _shapes(problem: Problem, level_count: int) -> Iterator[Shape]:
+    tier_count = len(problem.tree.tiers)
+    yield from _node_swaps(level_count)
     if problem.rules.contiguous and tier_count:
         yield Shape(Kind.DEVICES, scope=tier_count, is_near_partner=False)
         for scope in range(tier_count):

@@ -98,7 +98,7 @@ class Mover:
     entry_starts: Ints
     successor: IntTable  # [phase, rank]: the next member of its group, or -1
 
-    def __init__(self, problem: Problem, kind: Any, seed: int) -> None:
+    def __init__(self, problem: Problem, kind: Any, seed: int, keeps_hosts: bool = False) -> None:
         """`kind` has a label for each device. Only devices of the same kind swap contents."""
         traffic, tree, rules = problem.traffic, problem.tree, problem.rules
         self.ranks, self.origins, self.targets = np.zeros((3, len(tree)), np.int32)
@@ -115,7 +115,7 @@ class Mover:
         self.row, self.node_start, self.node_size = nodes_of(tree, has_pin)
         self.sides, self.side_length = np.zeros((2, len(tree)), np.int32), np.zeros(2, np.int32)
 
-        self.menu = Menu(problem, level_count=len(self.node_size))
+        self.menu = Menu(problem, len(self.node_size), keeps_hosts)
         self.tickets, self.shapes = self.menu.tickets, ints(self.menu.shapes)
         self.last_shape, self.last_work = np.zeros((2, 1), np.int32)
 

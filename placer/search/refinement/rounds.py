@@ -47,6 +47,7 @@ class Run:
     work: int  # its length, in units of about ten nanoseconds
     seed: int  # of its random moves
     heat: float = 1  # scales how readily it accepts a move for the worse
+    keeps_hosts: bool = False  # whether it moves only whole hosts' ranks
 
 
 def refine_domains(problem: Problem, start: Score, run: Run) -> Score:
@@ -121,7 +122,7 @@ def _anneal(
     """
     if (problem.rules.pins >= 0).all():
         return start
-    mover = Mover(problem, kind, run.seed)
+    mover = Mover(problem, kind, run.seed, run.keeps_hosts)
     weights = np.tile(weights, 2)
     annealer = Annealer(problem, mover, time_elsewhere, weights)
     latency_bounds = np.zeros(len(link_bounds))

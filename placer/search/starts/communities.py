@@ -18,11 +18,15 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.core.arrays import Ints, ints, offsets, pair_labels, summed
-from placer.network.tree import Tree
+from placer.search.effort import LARGE_JOB
 from placer.search.layout.arcs import Arcs
 from placer.search.layout.growing import Grower
 from placer.search.layout.seating import Prefer
+from placer.search.problem import Problem
 from placer.search.starts.interface import Context, Proposals
+
+_MOST_FAVOURED_PHASES = 3
+_FAVOUR = 16  # how many times the heaviest phase's bytes a favoured one counts for
 
 
 class _Hierarchy(NamedTuple):
@@ -34,9 +38,8 @@ def propose(context: Context) -> Proposals:
     problem, seating = context.problem, context.seating
     if not context.is_for_graphs:
         return Proposals([])
-    arcs = Arcs.of(problem.traffic.edges)
     placements = {}
-    for sizes in _block_sizes(problem.tree):
+    for arcs, sizes in _variants(problem):
         row, divisions = _grown(arcs, problem.traffic.world_size, sizes)
         in_domain = [
             division
@@ -49,15 +52,24 @@ def propose(context: Context) -> Proposals:
     return Proposals([problem.score(device_of) for device_of in placements.values()])
 
 
-def _block_sizes(tree: Tree) -> Iterator[list[int]]:
-    """Those of the tree's nodes, and the same with half a host first.
-
-    On a flat grid, eight ranks grow into a square with a corner missing. Two squares of four tile.
-    """
+def _variants(problem: Problem) -> Iterator[tuple[Arcs, list[int]]]:
+    """Graphs to grow blocks in, each with the blocks' largest sizes."""
+    traffic, tree = problem.traffic, problem.tree
+    arcs = Arcs.of(traffic.edges)
     sizes = sorted({int(np.bincount(tier).max()) for tier in (tree.host, tree.domain, *tree.tiers)})
-    yield sizes
+    yield arcs, sizes
+    # On a flat grid, eight ranks grow into a square with a corner missing. Two squares of four tile.
     if sizes[0] >= 4:
-        yield [sizes[0] // 2, *sizes]
+        yield arcs, [sizes[0] // 2, *sizes]
+    # A phase takes as long as its worst group, so it may pay to keep all of one phase's together.
+    if np.count_nonzero(traffic.phase_bytes) > 1 and traffic.world_size <= LARGE_JOB:
+        for phase in traffic.heaviest_phases(_MOST_FAVOURED_PHASES):
+            own = Arcs.of(traffic.of_phases(ints([phase])).edges)
+            favoured = own._replace(
+                weight=own.weight
+                * (_FAVOUR * traffic.phase_bytes.max() / traffic.phase_bytes[phase])
+            )
+            yield Arcs(*map(np.concatenate, zip(arcs, favoured, strict=True))), sizes
 
 
 def _grown(arcs: Arcs, world_size: int, sizes: list[int]) -> _Hierarchy:

@@ -33,7 +33,7 @@ _PASS_WORK = 20_000_000  # of a pass of length 1
 # It grows again with very many ranks that may move.
 _RANKS_PER_FULL_PASS = 2048
 _MOST_FULL_PASSES = 3
-_TRIAL_WORK_PER_RANK = 8_000
+_TRIAL_WORK_PER_RANK = 8_000  # in a pass of length 1
 _SHORTEST_TRIAL = 400_000
 _TRIAL_SHARE = 0.5  # of the work on ranks goes to trials at most
 # Of one run on domains, for each domain
@@ -130,7 +130,7 @@ class PassBudget(NamedTuple):
         needs = _MESH if is_mesh else _NO_MESH
         growth = min(max(loose_ranks / _RANKS_PER_FULL_PASS, 1), _MOST_FULL_PASSES)
         work = _PASS_WORK * length * min(loose_ranks / needs.ranks_for_full_pass, growth)
-        trial = max(_TRIAL_WORK_PER_RANK * loose_ranks, _SHORTEST_TRIAL)
+        trial = length * max(_TRIAL_WORK_PER_RANK * loose_ranks, _SHORTEST_TRIAL)
         domain_run = min(work * needs.domain_share, _SETTLED_WORK * domains)
 
         if ranks <= LARGE_JOB or problem.rules.has_pins:

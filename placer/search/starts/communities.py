@@ -58,17 +58,16 @@ def _variants(problem: Problem) -> Iterator[tuple[Arcs, list[int]]]:
     arcs = Arcs.of(traffic.edges)
     sizes = sorted({int(np.bincount(tier).max()) for tier in (tree.host, tree.domain, *tree.tiers)})
     yield arcs, sizes
-    # On a flat grid, eight ranks grow into a square with a corner missing. Two squares of four tile.
+    # On a flat grid, eight ranks grow into a square that lacks a corner. Two squares of four tile.
     if sizes[0] >= 4:
         yield arcs, [sizes[0] // 2, *sizes]
-    # A phase takes as long as its worst group, so it may pay to keep all of one phase's together.
-    if np.count_nonzero(traffic.phase_bytes) > 1 and traffic.world_size <= LARGE_JOB:
-        for phase in traffic.heaviest_phases(_MOST_FAVOURED_PHASES):
+    # A phase takes as long as its worst group, so it may pay to cut none of one phase's.
+    sent = traffic.phase_bytes
+    phases = [phase for phase in traffic.heaviest_phases(_MOST_FAVOURED_PHASES) if sent[phase]]
+    if len(phases) > 1 and traffic.world_size <= LARGE_JOB:
+        for phase in phases:
             own = Arcs.of(traffic.of_phases(ints([phase])).edges)
-            favoured = own._replace(
-                weight=own.weight
-                * (_FAVOUR * traffic.phase_bytes.max() / traffic.phase_bytes[phase])
-            )
+            favoured = own._replace(weight=own.weight * (_FAVOUR * sent.max() / sent[phase]))
             yield Arcs(*map(np.concatenate, zip(arcs, favoured, strict=True))), sizes
 
 

@@ -28,3 +28,10 @@ class Arcs(NamedTuple):
 
     def take(self, chosen: Ints | slice) -> Arcs:
         return Arcs(self.source[chosen], self.target[chosen], self.weight[chosen])
+
+    def joined(self, other: Arcs) -> Arcs:
+        return Arcs(
+            source=np.concatenate((self.source, other.source)),
+            target=np.concatenate((self.target, other.target)),
+            weight=np.concatenate((self.weight, other.weight)),
+        )

@@ -68,7 +68,7 @@ def _variants(problem: Problem) -> Iterator[tuple[Arcs, list[int]]]:
         for phase in phases:
             own = Arcs.of(traffic.of_phases(ints([phase])).edges)
             favoured = own._replace(weight=own.weight * (_FAVOUR * sent.max() / sent[phase]))
-            yield Arcs(*map(np.concatenate, zip(arcs, favoured, strict=True))), sizes
+            yield arcs.joined(favoured), sizes
 
 
 def _grown(arcs: Arcs, world_size: int, sizes: list[int]) -> _Hierarchy:

@@ -3,7 +3,7 @@
 Annealing mends details, but seldom changes which groups are cut: on the way there, all of them are.
 So these take turns, for as long as their budget lasts:
 
-    another start     one of the next fastest, which may have more to gain
+    another start     the fastest, then the next, since a slower one may have more to gain
     another phase     in racks: whole hosts move for the sake of one phase, whatever the others lose
     more heat         the best so far, partly melted
 """
@@ -33,15 +33,15 @@ def trials(
     """The result of one `run` after another, without end. The caller may add each to `found`."""
     tree = problem.tree
     has_racks = len(np.unique(tree.domain)) < len(np.unique(tree.host))
-    fastest_first = unlike_inside_domains(sorted(found, key=lambda score: score.seconds))
-    starts = fastest_first[1:_MOST_STARTS] or fastest_first
+    starts = unlike_inside_domains(sorted(found, key=lambda score: score.seconds))[:_MOST_STARTS]
     runs = (replace(run, seed=seed) for seed in count(run.seed))
     for turn in count():
+        yield refine_ranks(problem, starts[turn % len(starts)], link_bounds, next(runs))
         if has_racks:
             yield _for_another_phase(problem, fastest_of(found), link_bounds, next(runs), turn)
-        yield refine_ranks(problem, starts[turn % len(starts)], link_bounds, next(runs))
-        hot_run = replace(next(runs), heat=_HIGH_HEAT)
-        yield refine_ranks(problem, fastest_of(found), link_bounds, hot_run)
+        if turn:
+            hot_run = replace(next(runs), heat=_HIGH_HEAT)
+            yield refine_ranks(problem, fastest_of(found), link_bounds, hot_run)
 
 
 def _for_another_phase(

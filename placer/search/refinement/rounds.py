@@ -9,13 +9,14 @@ each later round works on a single term, and lets the others fill up to the time
 anyway. With a bar for each term's time and | for its floor:
 
                    joint round       round for phase 0    round for phase 1
-    phase 0        █████|█████       ██|████████          ██████████|
-    phase 1        ██|██             ████|                █|███
+    phase 0        ███|█████████     ██████|██████        ████████████|
+    phase 1        █|███             ████|                ██|██
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,11 +31,17 @@ from placer.search.refinement.mover import Mover
 _MOST_PHASES = 12
 _MOST_CELLS = 1 << 22
 
+
+class _Round(NamedTuple):
+    floor: float  # as a share of a term's time
+    heat: float
+
+
 # Found by trial on meshes, traces and irregular graphs; the results are flat around them.
-_JOINT_SHARE = 0.3  # of the work goes to the joint round
-_JOINT_FLOOR = 0.5  # of a term's time is its floor in the joint round
-_JOINT_HEAT = 0.3
-_SINGLE_HEAT = 0.5
+_JOINT_SHARE = 0.4  # of the work goes to the joint round
+_JOINT_ROUND = _Round(floor=0.25, heat=0.3)
+_SINGLE_ROUND = _Round(floor=0.5, heat=0.3)
+_CLOSING_ROUND = _Round(floor=0.8, heat=0.05)  # for the very busiest links, if one term is all
 _MOST_SINGLE_ROUNDS = 4
 _SMALLEST_GAIN = 1e-3  # of a step's time: a term that cannot gain more gets no round of its own
 _LEAST_WEIGHT = 0.02  # keeps hidden traffic from growing until it is exposed
@@ -128,21 +135,19 @@ def _anneal(
     latency_bounds = np.zeros(len(link_bounds))
     bounds = np.concatenate((link_bounds, latency_bounds))
 
-    times = _term_times(problem, start, bounds)
-    joint_work = run.work
-    if len(_terms_with_most_to_gain(times, bounds, weights)) > 1:
-        joint_work = int(run.work * _JOINT_SHARE)
-    floors = np.maximum(bounds, times * _JOINT_FLOOR)
-    device_of = annealer.run(start, floors, _JOINT_HEAT * run.heat, joint_work)
+    joint_work = int(run.work * _JOINT_SHARE)
+    floors = np.maximum(bounds, _term_times(problem, start, bounds) * _JOINT_ROUND.floor)
+    device_of = annealer.run(start, floors, _JOINT_ROUND.heat * run.heat, joint_work)
 
-    work_left = run.work - joint_work
-    if work_left:
-        terms = _terms_with_most_to_gain(_term_times(problem, device_of, bounds), bounds, weights)
-        for term in terms:
-            floors = _term_times(problem, device_of, bounds)
-            floors[term] = bounds[term]
-            work = work_left // len(terms)
-            device_of = annealer.run(device_of, floors, _SINGLE_HEAT * run.heat, work)
+    terms = _terms_with_most_to_gain(_term_times(problem, device_of, bounds), bounds, weights)
+    rounds = [(term, _SINGLE_ROUND) for term in terms]
+    if len(terms) == 1:
+        rounds.append((terms[0], _CLOSING_ROUND))
+    for term, (floor, heat) in rounds:
+        floors = _term_times(problem, device_of, bounds)
+        floors[term] = max(bounds[term], floors[term] * floor)
+        work = (run.work - joint_work) // len(rounds)
+        device_of = annealer.run(device_of, floors, heat * run.heat, work)
     return ints(device_of)
 
 

@@ -17,18 +17,31 @@ from placer.search.layout.arcs import Arcs
 from placer.search.problem import Problem
 from placer.search.starts.interface import Context, Proposals
 
+_MOST_TRIES = 10
+_EDGES_OF_ALL_TRIES = 20_000
+# METIS may miss a size by a few vertices. If that leaves none to split further, it prints an error.
+_SMALLEST_SAFE_PART = 4
 # METIS counts in integers, and their sum must fit in 32 bits.
 _LARGEST_WEIGHT = 1e4
 _LARGEST_TOTAL_WEIGHT = 2e8
 
 
 def propose(context: Context) -> Proposals:
-    """A placement on each of a few sets of devices."""
+    """Placements on each of a few sets of devices.
+
+    Annealing seldom mends a split that has cut through a dense spot, and whether one does is luck.
+    So where splits are cheap and no tiling is likely to beat them, there are several.
+    """
     problem = context.problem
     if not context.is_for_graphs:
         return Proposals([])
     device_sets = context.seating.device_sets(context.axes.tile_sizes(context.nesting))
-    placements = [multisection(problem, devices, context.seed) for devices in device_sets]
+    tries = 1
+    if context.effort.passes and not context.axes.is_mesh:
+        edges_of_one = len(problem.traffic.edges.low) * len(device_sets) + 1
+        tries = min(max(_EDGES_OF_ALL_TRIES // edges_of_one, 1), _MOST_TRIES // len(device_sets))
+    seeds = range(context.seed * tries, (context.seed + 1) * tries)
+    placements = [multisection(problem, devices, seed) for devices in device_sets for seed in seeds]
     return Proposals([problem.score(device_of) for device_of in placements])
 
 
@@ -91,8 +104,13 @@ def _split(neighbours: Groups, weight: Reals, sizes: Ints, seed: int) -> Ints:
     """
     import pymetis  # slow to import, and most plans never get here
 
-    if len(sizes) == 1 or not len(weight):
+    if len(sizes) == 1 or sizes.max() == 1 or not len(weight):
         return np.repeat(np.arange(len(sizes)), sizes)
+    if len(sizes) > 2 and sizes.min() < _SMALLEST_SAFE_PART:
+        halves = Groups.by_label(ints(np.arange(len(sizes)) >= len(sizes) // 2))
+        half = _split(neighbours, weight, ints(np.bincount(halves.owner, sizes)), seed)
+        arcs = _inside_nodes(Arcs(neighbours.owner, neighbours.members, weight), half)
+        return _split_nodes(arcs, half, halves, sizes, seed)
     result = pymetis.part_graph(
         len(sizes),
         pymetis.CSRAdjacency(neighbours.starts.astype(int), neighbours.members.astype(int)),

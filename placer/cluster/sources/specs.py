@@ -51,6 +51,8 @@ class FileFormat(NamedTuple):
             return False
         if not self.words or any(word in text for word in self.words):
             return True
+        if re.match(r'\s*+\{\s*+"', text):  # JSON's keys are taken as written
+            return False
         lowered = text.lower()
         return any(word.lower() in lowered for word in self.words)
 

@@ -228,12 +228,16 @@ class FlowMaker:
             return 0
         sender = self._device(first)
         self._write(MEMBER, sender, 0, 0)
+        # The pairs of one origin stand together.
+        pair: cython.int = group
+        while pair > max(group - NEAR_SENDS, 0) and self.origin[pair - 1] == self.origin[group]:
+            pair -= 1
         last_pair = min(group + NEAR_SENDS, len(self.origin) - 1)
-        for pair in range(max(group - NEAR_SENDS, 0), last_pair + 1):
-            if self.origin[pair] == self.origin[group]:
-                for entry in range(self.starts[pair], self.starts[pair + 1]):
-                    if self.host[self._device(entry)] == self.host[sender]:
-                        self._write(MEMBER, self._device(entry), 1, 0)
+        while pair <= last_pair and self.origin[pair] == self.origin[group]:
+            for entry in range(self.starts[pair], self.starts[pair + 1]):
+                if self.host[self._device(entry)] == self.host[sender]:
+                    self._write(MEMBER, self._device(entry), 1, 0)
+            pair += 1
         return 0
 
     @cython.cfunc

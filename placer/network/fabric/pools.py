@@ -58,7 +58,8 @@ class Pools:
     def are_joined(self, pools: Iterable[int]) -> bool:
         """Whether there is a way between every two of these."""
         trees = _Sets(len(self._members))
-        for ends in set(zip(self._lower.tolist(), self._upper.tolist(), strict=True)):
+        _, distinct = np.unique(pair_labels(self._lower, self._upper), return_index=True)
+        for ends in np.stack((self._lower, self._upper), axis=1)[distinct].tolist():
             trees.join(ends)
         return len(set(map(trees.leader, pools))) <= 1
 

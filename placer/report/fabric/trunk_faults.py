@@ -46,7 +46,11 @@ class _Twins:
         self._survey = survey
         self._names = names
         self._parents = {name: survey.parents[name] for name in names}
-        self._copies = Counter(frozenset(own.items()) for own in self._parents.values())
+        # Most twins share one dict of bundles, which is then looked at once.
+        sharing = Counter(map(id, self._parents.values()))
+        self._copies: Counter[frozenset[tuple[str, Bundle]]] = Counter()
+        for key, own in {id(own): own for own in self._parents.values()}.items():
+            self._copies[frozenset(own.items())] += sharing[key]
 
     def faults(self) -> Iterator[Fault]:
         if len(self._copies) == 1:
@@ -73,13 +77,16 @@ class _Twins:
                 yield from slow_cables(name, parent, own[parent], commonest_rate(usual[parent]))
 
     def _is_meant_to_have_less(self, name: str, usual: Bundles) -> bool:
-        own, below = self._parents[name], self._survey.below
+        own = self._parents[name]
+        if own == usual:
+            return False
         differing = sum(own.get(parent) != bundle for parent, bundle in usual.items())
         if not differing or len(set(own.values())) > 1 or not own.keys() <= usual.keys():
             return False
         share = _bandwidth(own) / _bandwidth(usual)
         if differing < len(usual) and share > _MEANT_SHARE:
             return False
+        below = self._survey.below
         carries_less = below[name] <= share * max(map(below.__getitem__, self._names))
         # One cable may fail in the same way twice, but several hardly do.
         is_repeated = differing > 1 and self._copies[frozenset(own.items())] > 1

@@ -20,6 +20,7 @@ AT_BOUND = 0.001  # a relative gap this small ends the search
 LARGE_JOB = 4096  # ranks; beyond this, moving single ranks of a mesh gains too little for its cost
 # Beyond this a run on domains takes seconds, so one of full length that gains nothing is the last.
 HUGE_JOB = 32_768
+CHEAP_GRAPH = 1024  # ranks; up to here, starts that seldom win are worth a try
 
 _TILING_OVERHEAD = 30_000  # the work of trying a tiling, beside scoring it
 _MOST_TILINGS_PER_RANK = 8

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placer.core.arrays import Ints, ints, offsets, pair_labels, summed
-from placer.search.effort import LARGE_JOB
+from placer.search.effort import CHEAP_GRAPH
 from placer.search.layout.arcs import Arcs
 from placer.search.layout.growing import Grower
 from placer.search.layout.seating import Prefer
@@ -64,7 +64,7 @@ def _variants(problem: Problem) -> Iterator[tuple[Arcs, list[int]]]:
     # A phase takes as long as its worst group, so it may pay to cut none of one phase's.
     sent = traffic.phase_bytes
     phases = [phase for phase in traffic.heaviest_phases(_MOST_FAVOURED_PHASES) if sent[phase]]
-    if len(phases) > 1 and traffic.world_size <= LARGE_JOB:
+    if len(phases) > 1 and traffic.world_size <= CHEAP_GRAPH:
         for phase in phases:
             own = Arcs.of(traffic.of_phases(ints([phase])).edges)
             favoured = own._replace(weight=own.weight * (_FAVOUR * sent.max() / sent[phase]))

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from placer.cost.score import Score
-from placer.search.effort import LARGE_JOB, Effort
+from placer.search.effort import CHEAP_GRAPH, Effort
 from placer.search.layout.axes import Axes
 from placer.search.layout.nesting import Nesting
 from placer.search.layout.seating import Seating
@@ -38,7 +38,7 @@ class Context(NamedTuple):
     @property
     def is_for_graphs(self) -> bool:
         """Whether to try starts on the process graph. On a mesh they seldom beat tiling."""
-        is_cheap = self.problem.traffic.world_size <= LARGE_JOB and bool(self.effort.passes)
+        is_cheap = self.problem.traffic.world_size <= CHEAP_GRAPH and bool(self.effort.passes)
         return is_cheap or not self.axes.is_mesh
 
 

@@ -187,6 +187,11 @@ class HostSearch:
                 yield host
             return
 
+        if self._contiguous and self._chosen and self._hosts.room[self._chosen[-1]] > self._spare:
+            if self._fits(bundle, self._chosen[-1]):  # too much of it is empty to go on to another
+                yield self._chosen[-1]
+            return
+
         guesses = self._guesses(bundle)
         for host in guesses:
             if self._fits(bundle, host):

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from placer.cost.score import Score
-from placer.search.effort import CHEAP_GRAPH, Effort
+from placer.search.effort import CHEAP_GRAPH, CHEAP_REPAIR, Effort
 from placer.search.layout.axes import Axes
 from placer.search.layout.nesting import Nesting
 from placer.search.layout.seating import Seating
@@ -38,7 +38,10 @@ class Context(NamedTuple):
     @property
     def is_for_graphs(self) -> bool:
         """Whether to try starts on the process graph. On a mesh they seldom beat tiling."""
-        is_cheap = self.problem.traffic.world_size <= CHEAP_GRAPH and bool(self.effort.passes)
+        ranks = self.problem.traffic.world_size
+        if self.problem.rules.contiguous and ranks > CHEAP_REPAIR:
+            return False  # little of them would outlast the repair
+        is_cheap = ranks <= CHEAP_GRAPH and bool(self.effort.passes)
         return is_cheap or not self.axes.is_mesh
 
 

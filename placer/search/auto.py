@@ -177,19 +177,21 @@ class Search:
                 break
             yield (number + 1) * _DOMAIN_RUN_PROGRESS
 
-        work = budget.rank_run(spent) * self._effort.rank_run_share
+        self._refine_ranks(budget, budget.rank_run(spent) * self._effort.rank_run_share, seed)
+        yield 1
+
+    def _refine_ranks(self, budget: PassBudget, work: float, seed: int) -> None:
+        """Spend `work` on trials, and on one long run from the best so far."""
         problem, link_bounds = self._problem, self._bound.link_time
         trial = Run(int(budget.trial), seed + 1)
-        for result in islice(
-            trials(problem, self._found, link_bounds, trial), budget.trial_count(work)
-        ):
+        results = trials(problem, self._found, link_bounds, trial)
+        for result in islice(results, budget.trial_count(work)):
             self._keep(result)
             work -= trial.work
             if self._is_at_bound:
                 return
         if work >= 1:
             self._keep(refine_ranks(problem, self._best, link_bounds, Run(int(work), seed)))
-        yield 1
 
     def _domain_runs(self, budget: PassBudget) -> Iterator[_DomainRun]:
         """The runs on domains of one pass. Each is made up only when those before it are done."""

@@ -29,6 +29,8 @@ from placer.network.wiring import Route, Wiring
 
 # Enough to visit every path from one of eight GPUs. Larger meshes get the rings found by then.
 _MOST_PATHS = 14_000
+# Of the best alternative's rate. Beside a slower one, packing would round the others' loads to 0.
+_LEAST_USEFUL_SHARE = 1e-6
 
 _Order = tuple[int, ...]  # GPUs
 _Neighbours = dict[int, list[int]]
@@ -156,7 +158,10 @@ class _Host:
         cables = sorted(set().union(*alternatives))
         loads = np.array([[each.get(cable, 0) for each in alternatives] for cable in cables], float)
         bandwidth = np.array([self._wiring.links[2 * cable].bandwidth for cable in cables])
-        rates = fullest_packing(loads * (bandwidth.min() / bandwidth)[:, None])
+        bottleneck = np.where(loads > 0, bandwidth[:, None], np.inf).min(axis=0)
+        is_useful = bottleneck >= bottleneck.max() * _LEAST_USEFUL_SHARE
+        loads = loads.compress(is_useful, axis=1)
+        rates = fullest_packing(loads * (bottleneck[is_useful].min() / bandwidth)[:, None])
         mixed = (loads * rates).sum(axis=1) / rates.sum()
         return dict(zip(cables, mixed.tolist(), strict=True))
 

@@ -31,6 +31,16 @@ def test_a_mesh_gets_as_many_rings_as_its_nvlinks_hold(gpus, expected):
     assert bus_rate("dgx-v100", [gpus]) == pytest.approx(expected, rel=0.1)
 
 
+def test_a_link_that_crawls_counts_as_missing():
+    def rate(*more_links):
+        links = [{"gpus": [gpu, (gpu + 1) % 4], "bandwidth": "50GB/s"} for gpu in range(4)]
+        machine = {"gpus": 4, "architecture": "ampere", "nvlinks": [*links, *more_links]}
+        return bus_rate(cluster_of({"machines": {"box": machine}}), [range(4)])
+
+    diagonals = [{"gpus": pair, "bandwidth": "1B/s"} for pair in ([0, 2], [1, 3])]
+    assert rate(*diagonals) == pytest.approx(rate())
+
+
 def test_a_member_relays_between_two_that_share_no_nvlink():
     assert bus_rate("dgx-v100", [[0, 3, 4]]) == pytest.approx(40, rel=0.1)
     assert bus_rate("dgx-v100", [[3, 4]]) < 8  # GPU 0 is no member, so it does not help

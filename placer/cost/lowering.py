@@ -33,6 +33,8 @@ from placer.program.op import MAX_MEMBERS
 
 # Groups whose tensors differ in size share a workload if they round to the same of these steps.
 _STEPS_PER_DOUBLING = 8
+# Less of a call counts as none, since dividing by its bytes could overflow.
+_LEAST_REPEATS = 1e-30
 
 
 def traffic_of(
@@ -130,7 +132,7 @@ class _Lowering:
         if self._is_scheduled:
             timing = Timing(op.during in PASSES, op.during == "prefill", op.behind)
         repeats = op.count * (op.exposed if timing.behind is None else 1)
-        if not repeats:
+        if repeats < _LEAST_REPEATS:
             return None
         listed = self._program.groups_of(op)
         layout = self._layout(op, listed)

@@ -22,6 +22,7 @@ def edges(program):
         ("send", {"count": 4, "exposed": 0.5}, dict.fromkeys([(0, 1), (1, 2), (2, 3)], 2)),
         ("send", {"shift": 2, "wrap": True}, {(0, 2): 2, (1, 3): 2}),
         ("gather", {"root": 2}, dict.fromkeys([(0, 2), (1, 2), (2, 3)], 0.25)),
+        ("send", {"exposed": 1e-320}, {}),
         ("recv", {}, {}),
         ("barrier", {}, {}),
     ],

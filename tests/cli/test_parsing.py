@@ -45,7 +45,9 @@ def test_random_lines(name):
     plain = {tuple(words) for words in lines if keywords_for(command, words) is not None}
     assert plain
     for words in sorted(plain, key=lambda words: (-len(words), words))[:40]:
-        assert read_by_typer(command, words) == [defaults | keywords_for(command, words)], words
+        [by_typer], plainly = read_by_typer(command, words), defaults | keywords_for(command, words)
+        assert by_typer == plainly, words
+        assert all(type(value) is type(plainly[key]) for key, value in by_typer.items()), words
 
 
 @pytest.mark.parametrize(

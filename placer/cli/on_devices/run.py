@@ -31,7 +31,7 @@ def run(
         str | None, Option(metavar="FILE", help="Run this mapping, and plan none.")
     ] = None,
     compare: Annotated[bool, Option("--compare", help="Also run the default order.")] = False,
-    scale: Annotated[float, Option(metavar="SHARE", help="Shrink tensors, as in 0.01.")] = 1,
+    scale: Annotated[float, Option(metavar="SHARE", help="Shrink tensors, as in 0.01.")] = 1.0,
     timeout: shared.Timeout = shared.TIMEOUT_SECONDS,
     as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
     host: shared.ThisHost = None,

@@ -6,7 +6,7 @@ from typing import Annotated
 from placer.cli.parsing.declared import Option
 from placer.core.errors import InputError, PlacerError, needing_torch
 
-TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = 120.0
 Timeout = Annotated[
     float, Option(metavar="SECONDS", help="End a run that stands still for this long.")
 ]

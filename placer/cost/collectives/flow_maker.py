@@ -59,6 +59,7 @@ SLOT_BITS = cython.declare(cython.int, 12)
 BATCH = cython.declare(cython.int, 512)
 # How far along a chain of sends, each way, to look for members on the sender's host
 NEAR_SENDS = cython.declare(cython.int, 32)
+NO_ENTRY = cython.declare(cython.int, -1)
 
 
 @cython.final
@@ -123,6 +124,9 @@ class FlowMaker:
     nics_in: Ints  # for each domain
     gpus_in: Masks  # for each routed domain, a bit for each GPU
     nic_user: Ints  # for each NIC, one more than the device that sends through it
+    # An all-to-all's members in each domain, as a linked list that ends with NO_ENTRY
+    first_entry_in: Ints  # for each domain
+    next_entry: Ints  # for each entry of `members`
 
     def __init__(
         self,
@@ -174,6 +178,8 @@ class FlowMaker:
         self.members_in, self.nics_in, self.first_devices = np.zeros((3, domains), np.int32)
         self.gpus_in = np.zeros(domains, np.ulonglong)
         self.nic_user = np.zeros(network.link_count, np.int32)
+        self.first_entry_in = np.full(domains, NO_ENTRY, np.int32)
+        self.next_entry = np.empty(len(self.members), np.int32)
 
     def write_batches(self, first: cython.int, end: cython.int, consume: Any) -> None:
         """Write the flows of the groups from `first` up to `end`, and `consume` each batch."""
@@ -410,8 +416,12 @@ class FlowMaker:
             limits = self._limits_of_members(first, end)
             self._choose(self.workload[self.group], part_count, limits)
         size: cython.int = 0
+        has_routed_part: cython.bint = False
         for part in range(part_count):
             size += self.members_in[self.domain[self.first_devices[part]]]
+            has_routed_part |= self.is_routed[self.first_devices[part]]
+        if has_routed_part:
+            self._link_members(first, end)
         outward = volume * self.outward
         for entry in range(first, end):
             device = self._device(entry)
@@ -419,17 +429,28 @@ class FlowMaker:
             if near < size:
                 self._write(NIC, device, 0, outward * (size - near))
             if self.is_routed[device]:
-                for other_entry in range(first, end):
-                    other = self._device(other_entry)
-                    if other != device and self.domain[other] == self.domain[device]:
-                        self._write(PAIR, device, other, volume)
+                other_entry = self.first_entry_in[self.domain[device]]
+                while other_entry != NO_ENTRY:
+                    if self._device(other_entry) != device:
+                        self._write(PAIR, device, self._device(other_entry), volume)
+                    other_entry = self.next_entry[other_entry]
             elif near > self.heads[entry]:
                 self._write(PORT, device, 0, volume * (near - 1))
         for part in range(part_count):
             device = self.first_devices[part]
             self._write(EXCHANGE_PART, device, self.members_in[self.domain[device]], 0)
             self.members_in[self.domain[device]] = 0
+            self.first_entry_in[self.domain[device]] = NO_ENTRY
         return self._write(EXCHANGE, 0, 0, volume)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _link_members(self, first: cython.int, end: cython.int) -> Void:
+        """List a group's members by domain, so that none need look through all for its own."""
+        for entry in range(end - 1, first - 1, -1):
+            domain = self.domain[self._device(entry)]
+            self.next_entry[entry] = self.first_entry_in[domain]
+            self.first_entry_in[domain] = entry
 
     @cython.cfunc
     @cython.inline

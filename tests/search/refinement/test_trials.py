@@ -11,9 +11,9 @@ def test_contiguous_hosts_change_racks_so_that_another_axis_is_cut(seed):
     # It is faster to cut tp, but on the way there both are cut.
     ops = [
         {"op": "all_reduce", "group": "dp", "bytes": 5 * GB},
-        {"op": "all_reduce", "group": "tp", "bytes": 3 * GB},
+        {"op": "all_reduce", "group": "tp", "bytes": 9 * GB // 2},
     ]
-    program = {"mesh": {"dp": 3, "tp": 4, "pp": 3}, "ops": ops}
+    program = {"mesh": {"dp": 3, "tp": 4, "pp": 3}, "ops": ops, "pin": {"0": "n2:1"}}
     machine = flat_machine(gpus=4, nics=4, port=900, nic=50)
     cluster = cluster_of(leaves(machine, *[0, 1, 2] * 5, uplink=400, nvlink=True))
     placement = place(program, cluster, contiguous=True, seed=seed)

@@ -36,10 +36,10 @@ _PASS_WORK = 20_000_000  # of a pass of length 1
 _RANKS_PER_FULL_PASS = 2048
 _MOST_FULL_PASSES = 3
 _TRIAL_WORK_PER_RANK = 8_000  # in a pass of length 1
-_SHORTEST_TRIAL = 400_000
+_SHORTEST_TRIAL = 700_000
 _TRIAL_SHARE = 0.5  # of the work on ranks goes to trials at most
 # Of one run on domains, for each domain
-_SETTLED_WORK = 100_000  # by then they have settled
+_SETTLED_WORK = 30_000  # by then they have settled, as well as a pass of length 1 asks
 _USUAL_WORK = 6_000  # what a large job is given at least, before its budget shrinks
 _HARMFUL_WORK = 2_000  # in a large job, less than this undoes more than it mends
 _LEAST_WORK_PER_RANK = 2_000  # of the run on ranks, in a large job that is no mesh
@@ -108,7 +108,7 @@ class _Needs(NamedTuple):
 
 
 # Only a mesh has a start near the best. For other traffic, more rests on moving single ranks.
-_MESH = _Needs(ranks_for_full_pass=100, domain_share=0.2)
+_MESH = _Needs(ranks_for_full_pass=60, domain_share=0.2)
 _NO_MESH = _Needs(ranks_for_full_pass=30, domain_share=0.08)
 
 
@@ -133,7 +133,7 @@ class PassBudget(NamedTuple):
         growth = min(max(loose_ranks / _RANKS_PER_FULL_PASS, 1), _MOST_FULL_PASSES)
         work = _PASS_WORK * length * min(loose_ranks / needs.ranks_for_full_pass, growth)
         trial = length * max(_TRIAL_WORK_PER_RANK * loose_ranks, _SHORTEST_TRIAL)
-        domain_run = min(work * needs.domain_share, _SETTLED_WORK * domains)
+        domain_run = min(work * needs.domain_share, _SETTLED_WORK * length * domains)
 
         if ranks <= LARGE_JOB or problem.rules.has_pins:
             return cls(

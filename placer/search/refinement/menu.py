@@ -18,7 +18,7 @@ from placer.core.arrays import ints
 from placer.search.problem import Problem
 
 _TICKETS = 512
-_EVEN_SHARE = 0.3  # of the work goes to all shapes alike, so that none is forgotten
+_EVEN_SHARE = 0.45  # of the work goes to all shapes alike, so that none is forgotten
 _MEMORY = 0.9  # the part of the figures that outlasts a revision
 _FIRST_WORK = 100.0  # taken for a shape's move before it has made one
 _MOST_PART_PHASES = 4  # the heaviest, along which parts are moved

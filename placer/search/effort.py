@@ -32,9 +32,9 @@ _MOST_IRREGULAR_TILINGS = 8
 _FURTHER_RANK_RUN = 1 / 3  # of a run on ranks, after a search on the flattened tree
 
 _PASS_WORK = 20_000_000  # of a pass of length 1
-# It grows again with very many ranks that may move.
-_RANKS_PER_FULL_PASS = 2048
-_MOST_FULL_PASSES = 3
+# With more ranks that may move than this, a pass grows in proportion, up to a limit.
+_RANKS_BEFORE_GROWTH = 2048
+_MOST_GROWTH = 3
 _TRIAL_WORK_PER_RANK = 8_000  # in a pass of length 1
 _SHORTEST_TRIAL = 700_000
 _TRIAL_SHARE = 0.5  # of the work on ranks goes to trials at most
@@ -130,7 +130,7 @@ class PassBudget(NamedTuple):
         loose_ranks = int((problem.rules.pins < 0).sum())
         domains = int(problem.tree.domain.max()) + 1
         needs = _MESH if is_mesh else _NO_MESH
-        growth = min(max(loose_ranks / _RANKS_PER_FULL_PASS, 1), _MOST_FULL_PASSES)
+        growth = min(max(loose_ranks / _RANKS_BEFORE_GROWTH, 1), _MOST_GROWTH)
         work = _PASS_WORK * length * min(loose_ranks / needs.ranks_for_full_pass, growth)
         trial = length * max(_TRIAL_WORK_PER_RANK * loose_ranks, _SHORTEST_TRIAL)
         domain_run = min(work * needs.domain_share, _SETTLED_WORK * length * domains)

@@ -26,6 +26,7 @@ class _Slot:
         self.flags = declared.flags or (f"--{self.name.replace('_', '-')}",)
 
     def fill(self, keywords: dict[str, Any], text: str) -> None:
+        """A value that only typer can judge is a ValueError."""
         is_known_kind = self.kind in (str, int, float) or issubclass(self.kind, Enum)
         has_checks = self.declared.settings.keys() - _HARMLESS_SETTINGS
         if not is_known_kind or has_checks or _is_flag(text):
@@ -37,7 +38,10 @@ class _Slot:
 
 
 def keywords_for(command: Callable[..., None], words: Sequence[str]) -> dict[str, Any] | None:
-    """What to call `command` with, or None if the words are not plain."""
+    """What to call `command` with, or None if the words are not plain.
+
+    Defaults are left to Python. Typer would convert them, so each must be of its parameter's type.
+    """
     try:
         slots = [_Slot(parameter) for parameter in signature(command).parameters.values()]
         keywords = _read(slots, words)
@@ -48,6 +52,7 @@ def keywords_for(command: Callable[..., None], words: Sequence[str]) -> dict[str
 
 
 def _read(slots: list[_Slot], words: Sequence[str]) -> dict[str, Any]:
+    """An unknown flag or a spare argument is a LookupError, a missing value a StopIteration."""
     arguments = [slot for slot in slots if isinstance(slot.declared, Argument)]
     options = {flag: slot for slot in slots if slot not in arguments for flag in slot.flags}
     keywords: dict[str, Any] = {}

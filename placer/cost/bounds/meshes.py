@@ -49,6 +49,13 @@ class Mesh(NamedTuple):
     grids: list[list[int]]  # axes whose islands cross as a grid's lines do, the heaviest first
 
 
+class _Form(NamedTuple):
+    """One form of Han's inequality, as in `Mesh`."""
+
+    discounts: Reals
+    chain: int
+
+
 def find_meshes(traffic: Traffic) -> list[Mesh]:
     phases = traffic.heaviest_phases(_MOST_AXES)
     groups = [np.arange(*traffic.phase_starts[phase : phase + 2]) for phase in phases]
@@ -61,7 +68,10 @@ def find_meshes(traffic: Traffic) -> list[Mesh]:
 
 
 class _Families:
-    """The groups of some phases, on ranks that are numbered from 0."""
+    """The groups of some phases, on ranks that are numbered from 0.
+
+    A *family* is one phase's groups. Its *islands* are the sets of ranks that those join.
+    """
 
     def __init__(
         self, traffic: Traffic, groups: list[Ints], families: list[Groups], ranks: int
@@ -106,6 +116,24 @@ class _Families:
         axes: list[Axis] = []
         for family in families:
             axes.append(self._axis(family, earlier=families[: len(axes)]))
+        rows, grids = self._discounts_and_grids(families, axes)
+        forms = [_Form(row, NO_CHAIN) for row in rows]
+        for number, family in enumerate(families):
+            stage = self._stages(family) if axes[number].pattern is Pattern.PAIR else None
+            if stage is None:
+                continue
+            # The room of the stages counts only beside those of axes that stay within a stage.
+            crosses = np.array([not _is_constant(stage, self._island_of_rank[f]) for f in families])
+            twin = axes[number].twin
+            if all(crosses[grid].sum() == 1 for grid in grids if twin in grid):
+                forms += [_Form(np.where(crosses, math.inf, row), number) for row in rows]
+        discounts = np.array([form.discounts for form in forms])
+        return Mesh(self._ranks, axes, discounts, ints([form.chain for form in forms]), grids)
+
+    def _discounts_and_grids(
+        self, families: list[int], axes: list[Axis]
+    ) -> tuple[list[Reals], list[list[int]]]:
+        """A row of discounts for each of a few orders of the axes, and the grid that each finds."""
         firsts = sorted({axis.twin for axis in axes})
         volume = self._traffic.volume
         heaviest_first = sorted(firsts, key=lambda number: -volume[axes[number].groups[0]])
@@ -118,22 +146,11 @@ class _Families:
             row[order] = self._discounts([families[number] for number in order])
             if not any((row == known).all() for known in rows):
                 rows.append(row)
-                independent = {families[each]: each for each in heaviest_first if not row[each]}
-                grids.append([independent[family] for family in self._grid(list(independent))])
-            if not row[order].any():
+                independent = [families[number] for number in heaviest_first if row[number] == 0]
+                grids.append([families.index(family) for family in self._grid(independent)])
+            if (row[order] == 0).all():
                 break  # every order would say the same
-
-        forms = [(row, NO_CHAIN) for row in rows]
-        for number, family in enumerate(families):
-            stage = self._stages(family) if axes[number].pattern is Pattern.PAIR else None
-            if stage is None:
-                continue
-            crosses = np.array([not _is_constant(stage, self._island_of_rank[f]) for f in families])
-            twin = axes[number].twin
-            if all(crosses[grid].sum() == 1 for grid in grids if twin in grid):
-                forms += [(np.where(crosses, math.inf, row), number) for row in rows]
-        discounts = np.array([row for row, _ in forms])
-        return Mesh(self._ranks, axes, discounts, ints([chain for _, chain in forms]), grids)
+        return rows, grids
 
     def _is_axis(self, family: int) -> bool:
         patterns, sizes = self._traffic.pattern[self._groups[family]], self._islands[family].sizes
@@ -179,7 +196,7 @@ class _Families:
         return discounts
 
     def _grid(self, independent: list[int]) -> list[int]:
-        """Of independent axes, some of which any two make rectangles. Then all make a grid."""
+        """Some of the independent axes, of which any two make rectangles. So all make a grid."""
         grid: list[int] = []
         for family in independent:
             tiles = (self._islands[other].joined(family) for other in grid)

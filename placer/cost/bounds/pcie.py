@@ -17,7 +17,7 @@ class Pcie(NamedTuple):
     """Each figure is the best of any GPU."""
 
     rate: float  # of its PCIe link, which its NIC's bytes cross too
-    slowdown: float  # how many times as fast its PCIe link and its NVLinks are together
+    slowdown: float  # the rate of all its links, NVLinks included, over that of its PCIe link
     neighbours: int  # over NVLink
     island: int  # the GPUs that chains of NVLinks join it to, itself included
 

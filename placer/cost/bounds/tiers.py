@@ -26,6 +26,7 @@ from placer.program.tiles import Tiles
 
 _TINY = 1e-30  # keeps the rate of a link that never limits finite
 _MOST_DOMAIN_KINDS = 64  # beyond this, rates are rounded up to make fewer
+_BITS_OF_ROUNDED_RATES = (6, 3, 1)  # tried in turn
 _MOST_GRAPH_TIERS = 2
 
 
@@ -68,14 +69,20 @@ def kinds_of_domain(network: Network) -> tuple[Domains, Ints]:
     outward = np.bincount(devices.domain, nic_rate * part_of_nic)
 
     table = np.array([capacity, nic_count, best_port, best_nic, outward], float)[:, capacity > 0]
+    rates = table[2:]  # a view
     kind = _kinds_of_columns(table)
-    for bits in (6, 3, 1):
+    for bits in _BITS_OF_ROUNDED_RATES:
         if kind.max() >= _MOST_DOMAIN_KINDS:
-            fraction, exponent = np.frexp(table[2:])
-            table[2:] = np.ldexp(np.ceil(fraction * 2**bits), exponent - bits)
+            rates[:] = _rounded_up(rates, bits)
             kind = _kinds_of_columns(table)
-    sizes, nics, *rates = np.ascontiguousarray(table[:, _examples(kind)])
-    return Domains._make([ints(sizes), *rates, ints(nics), ints(np.bincount(kind))]), kind
+    sizes, nics, port, nic, all_nics = np.ascontiguousarray(table[:, _examples(kind)])
+    return Domains(ints(sizes), port, nic, all_nics, ints(nics), ints(np.bincount(kind))), kind
+
+
+def _rounded_up(rates: Reals, significant_bits: int) -> Reals:
+    fraction, exponent = np.frexp(rates)
+    whole = np.ceil(fraction * 2**significant_bits)
+    return np.asarray(np.ldexp(whole, exponent - significant_bits))
 
 
 def tiers_of_switches(network: Network, domains: Domains, kind_of_domain: Ints) -> list[Switches]:

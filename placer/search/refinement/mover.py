@@ -287,6 +287,7 @@ class Mover:
             return
         self.side_length[HERE] = self.side_length[THERE] = 0
         if self._share_node(partner, target, level):
+            # Listed and then dropped, it cannot be listed again in this move.
             self._list_part(THERE, partner, level, phases)
             self.side_length[THERE] = 0
         self._list_part(HERE, source, level, phases)
@@ -338,7 +339,8 @@ class Mover:
     def _move_border(self, rank: cython.int, target: cython.int, level: cython.int) -> Void:
         """Move the ranks from `rank` to one end of its host's, onto empty devices.
 
-        They go to the host of the next rank if it has room, and otherwise to that of `target`.
+        Three times in four they try the host of the next rank, and otherwise that of `target`.
+        That one also takes them if the first has no room.
         """
         source = self.device_of[rank]
         step: cython.int = 1 if self._random_below(2) else -1

@@ -141,7 +141,8 @@ class _FreeDevices:
                 self._weigh(device)
             for tier in range(len(self.nodes_above)):
                 self._weigh(self._fastest_below(self.nodes_above[tier, partner]))
-        self.is_free[self.nearest] = self.partner_count = 0
+        self.is_free[self.nearest] = False
+        self.partner_count = 0
         return self.nearest
 
     @cython.cfunc

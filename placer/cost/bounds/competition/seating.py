@@ -54,6 +54,7 @@ class Seating:
     lines: list[Line]
     discounts: RealTable
     chains: Ints
+    # Sets of axes, as bit masks
     grids: Ints
     tilings: Ints  # the heaviest few axes of each grid
     # The network
@@ -86,9 +87,9 @@ class Seating:
         logs = np.log(np.maximum(counts, 1))
         self.logs, self.times_log = tables = logs, counts * logs
         self.lines = [Line(*each, *tables) for each in zip(mesh.axes, ladders, strict=True)]
-        bits = [np.cumsum([1 << axis for axis in grid]) for grid in mesh.grids]
-        self.grids = ints(sorted({each[len(each) - 1] for each in bits}))
-        self.tilings = ints(different(np.concatenate(bits)))
+        bits = [[1 << axis for axis in grid] for grid in mesh.grids]
+        self.grids = ints(sorted({sum(of_grid) for of_grid in bits}))
+        self.tilings = ints(different(np.concatenate([np.cumsum(of_grid) for of_grid in bits])))
 
         self.capacity, self.port, self.nic = domains.capacity, domains.port, domains.nic
         self.nic_count = domains.nic_count

@@ -28,8 +28,10 @@ def raised_by_sends(
     neighbourhood_work, cut_work = _NEIGHBOURHOOD_WORK, _CUT_WORK
     for phase in traffic.heaviest_phases(_MOST_PHASES):
         senders, receivers, volume = _sends(traffic, phase)
-        if max(np.bincount(ranks).max(initial=0) for ranks in (senders, receivers)) < 2:
+        most_partners = max(np.bincount(ranks).max(initial=0) for ranks in (senders, receivers))
+        if most_partners < 2:
             continue
+        # Imported only now, since most jobs have no such phase.
         from placer.cost.bounds.irregular.cuts import Cuts
         from placer.cost.bounds.irregular.neighbourhoods import Neighbourhoods
 

@@ -46,9 +46,9 @@ class Cuts:
         entries = Groups.by_label(self._ends.ravel())
         neighbours = Groups(self._ends[::-1].ravel()[entries.members], entries.starts)
         router = TokenRouter(neighbours, ints(entries.members % len(self._width)), self._width)
-        if self._cut_around(router.nearest(0, capacity)) * _USUAL_SHARE < (
-            2 * tier.outward.min() * known
-        ):
+        likely_bytes = self._cut_around(router.nearest(0, capacity)) * _USUAL_SHARE
+        fitting_bytes = 2 * tier.outward.min() * known  # both ways
+        if likely_bytes < fitting_bytes:
             return known
         self.work_left -= self._work_for(reach)
         tokens, bytes_per_token = router.route(reach)

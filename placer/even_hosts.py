@@ -30,6 +30,7 @@ def place_evenly(
             f"--ranks-per-host {per_host} needs {needed} hosts with that many free devices, and "
             f"the cluster has {len(large_enough)}; {_what_would_do(program.world_size, cluster)}"
         )
+    _check_pins(program, cluster, per_host)
 
     def place_on(hosts: list[str]) -> Placement:
         return place(as_launched(cluster, dict.fromkeys(hosts, per_host), keep_order=True))
@@ -42,6 +43,28 @@ def place_evenly(
     pinned = {placement.ranks[rank].host for rank in program.pins()}
     fullest_first = sorted(ranks_on, key=lambda host: (host not in pinned, -ranks_on[host]))
     return place_on(fullest_first[:needed])
+
+
+def _check_pins(program: Program, cluster: Cluster, per_host: int) -> None:
+    """Refuse pins that only this option rules out. The planner would call their devices missing."""
+    pinned_hosts = {host for host, _ in program.pins().values()}
+    free_on = {
+        host.name: cluster.free_devices(host)
+        for host in cluster.usable_hosts()
+        if host.name in pinned_hosts
+    }
+    if len(free_on) * per_host > program.world_size:
+        raise InputError(
+            f"--ranks-per-host {per_host} uses {program.world_size // per_host} of the hosts, and "
+            f"ranks are pinned to {len(free_on)}; pin them to fewer"
+        )
+    for rank, (host, device) in program.pins().items():
+        free = free_on.get(host, ())
+        if device in free and (len(free) < per_host or device not in free[:per_host]):
+            raise InputError(
+                f"pin.{rank}: --ranks-per-host {per_host} takes the first {per_host} free devices "
+                f"of hosts that have so many, which leaves out {host}:{device}; pin it elsewhere"
+            )
 
 
 def _what_would_do(ranks: int, cluster: Cluster) -> str:

@@ -63,3 +63,16 @@ def test_cpu_hosts_have_as_many_workers_as_are_asked_for():
 def test_refusals(count, message):
     with pytest.raises(InputError, match=message):
         place(program(12), partly_free(8, 5, 5), ranks_per_host=count)
+
+
+@pytest.mark.parametrize(
+    ("pin", "message"),
+    [
+        ({"0": "n0:7"}, "pin.0: --ranks-per-host 4 .* leaves out n0:7"),
+        ({"5": "n3:7"}, "pin.5: --ranks-per-host 4 .* leaves out n3:7"),
+        ({"0": "n0:0", "1": "n1:0", "2": "n2:0"}, "uses 2 of the hosts, and ranks are pinned to 3"),
+    ],
+)
+def test_a_pin_that_it_rules_out_is_refused_in_its_name(pin, message):
+    with pytest.raises(InputError, match=message):
+        place(program(8, pin=pin), partly_free(8, 8, 8, 1), ranks_per_host=4)

@@ -21,7 +21,7 @@ import numpy as np
 from placer.core.arrays import Ints
 from placer.cost.bounds import Bound
 from placer.cost.score import Score
-from placer.search.effort import AT_BOUND, HUGE_JOB, Effort, PassBudget
+from placer.search.effort import AT_BOUND, CHEAP_REPAIR, HUGE_JOB, Effort, PassBudget
 from placer.search.layout.axes import Axes
 from placer.search.layout.seating import Seating
 from placer.search.problem import Problem
@@ -32,6 +32,7 @@ from placer.search.starts.interface import Context, Proposals
 from placer.search.starts.table import STAGES
 from placer.search.variety import fastest_of, unlike_inside_domains
 
+_MOST_COSTLY_REPAIRS = 2  # of one start's placements
 _MOST_REFINED_STARTS = 3
 _START_HEAT = 0.5  # of the run on domains from each of those
 _REPEAT_HEATS = (1, 0.3, 0.5)  # of the further runs on domains, each from the best so far
@@ -148,15 +149,20 @@ class Search:
     def _take_in(self, proposals: Proposals) -> None:
         """Keep the placements that follow the rules, and the repairs of those that do not."""
         problem = self._problem
+        unlawful = []
         for score in proposals.placements:
             if problem.rules.allow(problem.tree, score.device_of):
                 self._keep(score)
                 if proposals.have_straight_rails:
                     self._straight.add(score)
             else:
-                repaired = problem.lawful(score.device_of)
-                if repaired is not None:
-                    self._keep(repaired)
+                unlawful.append(score)
+        if problem.traffic.world_size > CHEAP_REPAIR:
+            unlawful = sorted(unlawful, key=lambda score: score.seconds)[:_MOST_COSTLY_REPAIRS]
+        for score in unlawful:
+            repaired = problem.lawful(score.device_of)
+            if repaired is not None:
+                self._keep(repaired)
 
     def _refine(self, budget: PassBudget, seed: int) -> Iterator[float]:
         """Do one pass, and yield the share of it that is done after each run."""

@@ -21,7 +21,7 @@ LARGE_JOB = 4096  # ranks; beyond this, moving single ranks of a mesh gains too 
 # Beyond this a run on domains takes seconds, so one of full length that gains nothing is the last.
 HUGE_JOB = 32_768
 CHEAP_GRAPH = 1024  # ranks; up to here, starts that seldom win are worth a try
-CHEAP_REPAIR = 256  # and up to here, even if they must be made contiguous
+CHEAP_REPAIR = 256  # up to here, so is every repair of a start that breaks a rule
 
 _TILING_OVERHEAD = 30_000  # the work of trying a tiling, beside scoring it
 _MOST_TILINGS_PER_RANK = 8

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -150,7 +150,7 @@ def _chains(limits: list[Limits]) -> Chains:
     return chains
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _by_size(calls: tuple[Call, ...]) -> tuple[Call, ...]:
     alike: dict[tuple[str, int], list[Call]] = defaultdict(list)
     for call in calls:

@@ -1,5 +1,6 @@
 """Compiles the inner loops, and ships topologies/ inside the package."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -32,4 +33,5 @@ setup(
     packages=[*find_packages(include=["placer*"]), "placer.topologies"],
     package_dir={"placer.topologies": "topologies"},
     ext_modules=cythonize(compiled, build_dir="build", compiler_directives=DIRECTIVES),
+    options={"build_ext": {"parallel": os.cpu_count()}},
 )

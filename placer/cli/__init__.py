@@ -1,9 +1,13 @@
 """The `placer` command: its entry point, which turns placer's errors into a line and a status."""
 
+import atexit
 import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from placer.core.errors import PlacerError
@@ -87,6 +91,25 @@ def _has_run_plainly(name: str, words: list[str]) -> bool:
         return False
     function = function_of(name)
     keywords = keywords_for(function, words)
-    if keywords is not None:
+    if keywords is None:
+        return False
+    with _without_teardown() if name == "map" else nullcontext():
         function(**keywords)
-    return keywords is not None
+    return True
+
+
+@contextmanager
+def _without_teardown() -> Iterator[None]:
+    """After a success, Python need not free each module and array: a twentieth of a small plan.
+
+    The last exit handler ends the process, so those that the command registers have run by then.
+    """
+    leave = atexit.register(partial(os._exit, 0))
+    try:
+        yield
+        sys.stdout.flush()
+        if sys.stderr:  # None if it was closed
+            sys.stderr.flush()
+    except BaseException:
+        atexit.unregister(leave)
+        raise

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from placer.core.errors import InputError
 from placer.program.sources.command.description import Description
 from placer.program.sources.command.frameworks import deepspeed, script
 from placer.program.sources.command.invocation import Invocation, Workers
@@ -23,6 +24,9 @@ _TYPE_OF_SWITCH = {
     "use-megatron-lm": "MEGATRON_LM",
     "multi-gpu": "MULTI_GPU",
 }
+_GPU_TYPES = ("MULTI_GPU", "DEEPSPEED", "FSDP", "MEGATRON_LM")
+_OTHER_DEVICES = ("CPU", "HPU", "MLU", "MUSA", "NEURON", "NPU", "SDAA", "XPU")
+_TYPES_WITHOUT_GPUS = ("XLA", "TPU", *(f"MULTI_{device}" for device in _OTHER_DEVICES))
 _SYNTAX = Syntax(
     valued=["tee"],
     switches=(
@@ -39,6 +43,8 @@ _SECTIONS = ("deepspeed-config", "fsdp-config", "megatron-lm-config", "paralleli
 _NOT_RESHARDED = ("SHARD_GRAD_OP", "2", "HYBRID_SHARD_ZERO2", "_HYBRID_SHARD_ZERO2", "5")
 _NOT_SHARDED = ("NO_SHARD", "3")
 _HYBRID = ("HYBRID_SHARD", "4", "HYBRID_SHARD_ZERO2", "_HYBRID_SHARD_ZERO2", "5")
+# The last three are what `fsdp_reshard_after_forward` holds where no strategy is named.
+_FULLY_SHARDED = ("FULL_SHARD", "1", "", "TRUE", "FALSE")
 
 
 def behind_launcher(call: Invocation) -> Invocation | None:
@@ -100,13 +106,18 @@ def _workers(options: Options) -> Workers:
     # YAML reads a bare NO as false.
     if "distributed-type" in options and distributed_type in ("NO", ""):
         return Workers(1, chooses_gpus=names_gpus)
+    if distributed_type not in ("", *_GPU_TYPES, *_TYPES_WITHOUT_GPUS):
+        raise InputError(
+            f"distributed_type: {distributed_type!r:.40} is not one of Accelerate's; for GPUs, "
+            f"give NO, {', '.join(_GPU_TYPES[:-1])} or {_GPU_TYPES[-1]}"
+        )
     hosts = options.number("num-machines", default=1)
     is_by_deepspeed = (
         distributed_type == "DEEPSPEED"
         and hosts > 1
         and options.text("deepspeed-multinode-launcher") != "standard"
     )
-    uses_no_gpu = distributed_type in ("MULTI_CPU", "XLA")
+    uses_no_gpu = distributed_type in _TYPES_WITHOUT_GPUS
     per_host = options.number("num-processes") // hosts or None
     return Workers(per_host, hosts, names_gpus or is_by_deepspeed or uses_no_gpu)
 
@@ -116,6 +127,11 @@ def _with_fsdp(description: Description, options: Options) -> Description:
     if options.number("fsdp-version") == 2:
         reshards = options.flag("fsdp-reshard-after-forward", default=True)
         strategy = "FULL_SHARD" if reshards else "SHARD_GRAD_OP"
+    if strategy not in (*_FULLY_SHARDED, *_NOT_RESHARDED, *_NOT_SHARDED, *_HYBRID):
+        raise InputError(
+            f"fsdp_sharding_strategy: {strategy!r:.40} is not one of Accelerate's; give "
+            "FULL_SHARD, SHARD_GRAD_OP, NO_SHARD, HYBRID_SHARD or HYBRID_SHARD_ZERO2"
+        )
     sharding = "zero1" if strategy in _NOT_RESHARDED else "fsdp"
     replicas = options.number("parallelism-config-dp-replicate-size", default=1)
     if strategy in _HYBRID:  # it shards within each host

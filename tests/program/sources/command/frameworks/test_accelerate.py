@@ -1,5 +1,6 @@
 import pytest
 
+from placer.core.errors import InputError
 from placer.program.sources.command import Workers
 from tests.support.commands import job_of, mesh_of, ops_of, program_of
 
@@ -63,3 +64,24 @@ def test_sharding(options, is_sharded):
 def test_hybrid_sharding_is_within_each_host():
     options = "--use_fsdp --fsdp_sharding_strategy HYBRID_SHARD --num_machines 2"
     assert mesh_of(f"accelerate launch {options} train.py", 8) == "dp_replicate=2 dp_shard=4"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("distributed_type: FDSP", "distributed_type: 'FDSP'"),
+        ("distributed_type: deepspeed", "distributed_type: 'deepspeed'"),
+        ("distributed_type: FSDP\nfsdp_config: {fsdp_sharding_strategy: HYBRID}", "'HYBRID'"),
+    ],
+)
+def test_a_value_that_accelerate_refuses_is_named(text, cause, tmp_path):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        job_of(f"accelerate launch --config_file {tmp_path}/config.yaml train.py")
+
+
+@pytest.mark.parametrize("kind", ["MULTI_XPU", "MULTI_NPU", "XLA"])
+def test_a_job_for_other_devices_is_given_no_gpus(kind, tmp_path):
+    (tmp_path / "config.yaml").write_text(f"distributed_type: {kind}\nnum_processes: 4")
+    job = job_of(f"accelerate launch --config_file {tmp_path}/config.yaml train.py")
+    assert job.workers == Workers(4, chooses_gpus=True)

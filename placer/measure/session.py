@@ -18,8 +18,8 @@ from placer.mapping import Seat
 from placer.measure.inference.interface import Survey
 from placer.measure.inference.survey import survey
 from placer.measure.lane import CHANNELS_TO_FILL_A_NIC
+from placer.measure.lineup import Lineup
 from placer.measure.rounds import Rounds
-from placer.measure.seating import Seating
 from placer.measure.timer import RealTimer
 from placer.processes import world
 from placer.processes.pulse import Pulse
@@ -38,7 +38,7 @@ class Limits(NamedTuple):
 
 class Outcome(NamedTuple):
     survey: Survey
-    seating: Seating
+    lineup: Lineup
     seconds: float
 
 
@@ -53,23 +53,23 @@ class Session:
         pulse.advance()
         world.join(store, process, count, limits.timeout)
 
-    def lead(self, find_seating: Callable[[], Seating]) -> Outcome | PlacerError:
+    def lead(self, find_lineup: Callable[[], Lineup]) -> Outcome | PlacerError:
         """A refusal is returned once the others have been sent home, so it is said only once."""
         try:
-            seating = find_seating()
+            lineup = find_lineup()
         except PlacerError as refusal:
             self._wait_for_seats()
             world.leave()
             return refusal
-        self._hand_out(seating.seats)
+        self._hand_out(lineup.seats)
         self._wait_for_seats()
         rounds = self._take_seat()
-        budget = self._limits.budget or _BUDGET_SECONDS[seating.site.device_type]
-        timer = RealTimer(rounds, seating.seats, budget)
-        found = survey(seating.site, timer)
+        budget = self._limits.budget or _BUDGET_SECONDS[lineup.site.device_type]
+        timer = RealTimer(rounds, lineup.seats, budget)
+        found = survey(lineup.site, timer)
         rounds.dismiss()
         world.leave()
-        return Outcome(found, seating, timer.seconds_used)
+        return Outcome(found, lineup, timer.seconds_used)
 
     def follow(self) -> None:
         if self._wait_for_seats():

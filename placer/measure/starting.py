@@ -18,7 +18,7 @@ from placer.launch import cores
 from placer.launch.entry import launchers_environment
 from placer.launch.launcher import Process
 from placer.launch.rendezvous import resolves
-from placer.measure.seating import Described, Seating
+from placer.measure.lineup import Described, Lineup
 from placer.measure.session import Limits, Outcome, Session
 from placer.processes.forked import run_forked
 from placer.processes.launched import taking_part
@@ -33,14 +33,14 @@ def measure_here(described: Described, limits: Limits, output: str | None) -> Ou
     _check_folder(output)
     host = host_names()[0]
     cluster = described.load(lambda: [_probe(described, host)])
-    seating = _checked(Seating.of(cluster, [host] * _device_count(cluster)))
-    seats = seating.seats
+    lineup = _checked(Lineup.of(cluster, [host] * _device_count(cluster)))
+    seats = lineup.seats
     roster = _roster(len(seats), lambda rank: f"rank {rank} ({host}:{seats[rank].device})")
 
     def work(process: int, store: Store, pulse: Pulse) -> Outcome | PlacerError | None:
         session = Session(process, len(seats), store, pulse, limits)
         if process == 0:
-            return session.lead(lambda: seating)
+            return session.lead(lambda: lineup)
         session.follow()
         return None
 
@@ -59,9 +59,9 @@ def measure_launched(
     roster = _roster(count, _namer(process, name))
     is_one_host = process.local_count == count
 
-    def find_seating(store: Store) -> Seating:
+    def find_lineup(store: Store) -> Lineup:
         _check_folder(output)
-        return _seating_of_launch(described, store, count)
+        return _lineup_of_launch(described, store, count)
 
     outcome = None
     try:
@@ -69,7 +69,7 @@ def measure_launched(
             _introduce(described, rank, name, store)
             session = Session(rank, count, store, pulse, limits)
             if rank == 0:
-                outcome = session.lead(partial(find_seating, store))
+                outcome = session.lead(partial(find_lineup, store))
             else:
                 session.follow()
     except PlacerError as error:
@@ -115,7 +115,7 @@ def _introduce(described: Described, rank: int, host: str, store: Store) -> None
         store.set(f"no probe/{host}", str(error))
 
 
-def _seating_of_launch(described: Described, store: Store, count: int) -> Seating:
+def _lineup_of_launch(described: Described, store: Store, count: int) -> Lineup:
     """On rank 0, once all have introduced themselves."""
     hosts = [store.get(f"host/{rank}").decode() for rank in range(count)]
 
@@ -125,7 +125,7 @@ def _seating_of_launch(described: Described, store: Store, count: int) -> Seatin
         return file.from_json(store.get(f"probe/{host}").decode())
 
     cluster = described.load(lambda: list(map(probe_of, dict.fromkeys(hosts))))
-    return _checked(Seating.of(cluster, hosts))
+    return _checked(Lineup.of(cluster, hosts))
 
 
 def _probe(described: Described, host: str) -> Cluster:
@@ -138,14 +138,14 @@ def _probe(described: Described, host: str) -> Cluster:
     return probed
 
 
-def _checked(seating: Seating) -> Seating:
+def _checked(lineup: Lineup) -> Lineup:
     """Timings of CPU workers say nothing of GPUs."""
-    if seating.site.device_type == "gpu" and not has_cuda():
+    if lineup.site.device_type == "gpu" and not has_cuda():
         raise InputError(
             "the cluster has GPUs, and torch finds none here; install a torch built for them, or "
             'describe "device_type": "cpu" hosts to measure those'
         )
-    return seating
+    return lineup
 
 
 def _device_count(cluster: Cluster) -> int:

@@ -39,7 +39,7 @@ def measure(
 
     from placer.cluster.file import to_json
     from placer.measure import starting
-    from placer.measure.seating import Described
+    from placer.measure.lineup import Described
     from placer.measure.session import Limits, Outcome
     from placer.measure.summary import summary
 

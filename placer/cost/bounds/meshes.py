@@ -37,7 +37,7 @@ class Mesh(NamedTuple):
     """Sets of axes are bit masks, which name only the first of twins.
 
     Each row of `discounts` and entry of `chains` gives one form of Han's inequality, which
-    `seating` explains. An axis's discount is the logarithm of the most members that an island
+    `refuter` explains. An axis's discount is the logarithm of the most members that an island
     shares with a tile of the axes before it, in some order. It is 0 for independent axes, and
     infinite for those that a form leaves out.
     """

@@ -1,7 +1,7 @@
 """What the axes of a job's meshes cost each other, by competing for domains and for uplinks.
 
 Each axis's phase gets a ladder of times to try (`ladders`). A choice of one rung for each is
-refuted if the mesh cannot be seated within those times (`seating`). The bound is the cheapest
+refuted if the mesh cannot be seated within those times (`refuter`). The bound is the cheapest
 choice that is not refuted (`frontier`).
 """
 
@@ -18,7 +18,7 @@ from placer.core.arrays import Reals
 from placer.cost.bounds.alone import group_times
 from placer.cost.bounds.competition.frontier import Choice, Test, cheapest_unrefuted, lowest_alone
 from placer.cost.bounds.competition.ladders import critical_times, ladder_of, rung_seconds
-from placer.cost.bounds.competition.seating import Seating
+from placer.cost.bounds.competition.refuter import Refuter
 from placer.cost.bounds.competition.volumes import volumes_of
 from placer.cost.bounds.floors import Floors
 from placer.cost.bounds.meshes import Mesh
@@ -27,7 +27,7 @@ from placer.cost.collectives.best_case import BestCase
 from placer.cost.time import Clock
 from placer.cost.traffic import Traffic
 
-# In the steps that `Seating` counts
+# In the steps that `Refuter` counts
 _MOST_WORK = 1_200_000
 _WORK_OF_A_TEST = 150
 
@@ -65,13 +65,13 @@ class Competition:
             for phase, times in critical.items()
         }
         self._ladders: list[list[float]] = [each.tolist() for each in seconds.values()]
-        self._seatings = []
+        self._refuters = []
         for mesh, axes in zip(meshes, axes_of_meshes, strict=True):
             ladders = [
                 ladder_of(axis, volumes, alone, seconds[axis.phase], self._phases.index(axis.phase))
                 for axis, volumes, alone in axes
             ]
-            self._seatings.append(Seating(mesh, ladders, domains, tiers))
+            self._refuters.append(Refuter(mesh, ladders, domains, tiers))
 
         self._test_count = 0
         self._tests: list[Test] = [partial(self._is_possible, with_switches=False)]
@@ -107,8 +107,8 @@ class Competition:
 
     def _is_possible(self, choice: Sequence[int], with_switches: bool) -> bool:
         self._test_count += 1
-        return all(seating.is_possible(choice, with_switches) for seating in self._seatings)
+        return all(refuter.is_possible(choice, with_switches) for refuter in self._refuters)
 
     def _is_spent(self) -> bool:
-        work: int = sum(seating.work_done() for seating in self._seatings)
+        work: int = sum(refuter.work_done() for refuter in self._refuters)
         return work + self._test_count * _WORK_OF_A_TEST > _MOST_WORK

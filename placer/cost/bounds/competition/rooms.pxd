@@ -1,11 +1,11 @@
-# What seating.py sees of rooms.py.
+# What refuter.py sees of rooms.py.
 
 cdef class Line:
     cdef long size
     cdef int pattern
     cdef int twin
     cdef int flows_of_a_part
-    cdef double[::1] logs, times_log  # as in `Seating`
+    cdef double[::1] logs, times_log  # as in `Refuter`
     cdef long work
     # From its `Ladder`
     cdef int position

@@ -40,12 +40,12 @@ class Described(NamedTuple):
         return load(specs, options, reading, probes)
 
 
-class Seating(NamedTuple):
+class Lineup(NamedTuple):
     site: Site
     seats: list[Seat]  # of each process
 
     @classmethod
-    def of(cls, cluster: Cluster, host_of_process: Sequence[str]) -> Seating:
+    def of(cls, cluster: Cluster, host_of_process: Sequence[str]) -> Lineup:
         """A host's processes take its usable devices in their default order."""
         processes_on = defaultdict(list)
         for process, name in enumerate(host_of_process):

@@ -46,7 +46,7 @@ MOST_PACKED_NODES = cython.declare(cython.int, 40)
 
 @cython.final
 @cython.cclass
-class Seating:
+class Refuter:
     """One mesh on one network. Kinds of node are numbered through all tiers, the domains first."""
 
     work: cython.long

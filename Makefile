@@ -47,8 +47,10 @@ notebooks: .venv/installed
 	.venv/bin/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# A group installs without compiling placer again, as an extra would.
 .venv/frameworks-installed: .venv/installed
-	.venv/bin/pip install --quiet --editable '.[frameworks,transformers]'
+	.venv/bin/pip install --quiet 'pip>=25.1'
+	.venv/bin/pip install --quiet --group frameworks
 	touch $@
 
 .venv/bench-installed: .venv/installed

@@ -114,7 +114,7 @@ def places_of(reports):
 
 def check_same_losses(launcher, framework, plan, variables):
     if not find_spec(framework):
-        pytest.skip(f"{framework} is not installed; `pip install '.[frameworks]'` adds it")
+        pytest.skip(f"{framework} is not installed; `make test-integrations` adds it")
     prefix = [] if framework in launcher.known_to else ["sh", SCRIPTS / "torch_variables.sh"]
     plain = launcher.train(framework, prefix, variables)
     gpus = range(launcher.ranks_per_host)

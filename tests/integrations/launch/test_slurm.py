@@ -72,7 +72,7 @@ def test_a_heterogeneous_job(slurm, plan):
 
 def test_deepspeeds_launcher_inside_a_step(slurm, plan):
     if not find_spec("deepspeed"):
-        pytest.skip("deepspeed is not installed; `pip install '.[frameworks]'` adds it")
+        pytest.skip("deepspeed is not installed; `make test-integrations` adds it")
     places = plan("n1:1", "n1:0")
     deepspeed = ("deepspeed", "--num_accelerators=2", "--no_python", "--no_local_rank")
     job = slurm.run("srun", *tasks("n1", 1), *deepspeed, *EXEC, *TRAIN, DS_ACCELERATOR="cpu")

@@ -16,7 +16,7 @@ WEIGHTS = 8 * (512 * 512 + 512) * 4  # bytes of each script's model, and so of i
 def record(cli):
     def run(framework, script, *arguments):
         if not find_spec(framework):
-            pytest.skip(f"{framework} is not installed; `pip install '.[frameworks]'` adds it")
+            pytest.skip(f"{framework} is not installed; `make test-integrations` adds it")
         result = cli("record", "--nproc", 2, SCRIPTS / script, *arguments)
         assert result.returncode == 0, result.stderr
         assert "Recorded 3 steps, going by the optimizer." in result.stderr

@@ -32,7 +32,7 @@ _PORT = 6379
 def running_ray(folder):
     """The hosts, on whose head `ray.init("auto")` finds the cluster."""
     if not find_spec("ray"):
-        pytest.skip("Ray is not installed; `pip install '.[frameworks]'` adds it")
+        pytest.skip("Ray is not installed; `make test-integrations` adds it")
     with running_hosts(folder, 2) as hosts:
         hosts.environment |= _VARIABLES | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
         as_head = ["--head", f"--port={_PORT}", "--include-dashboard=false"]

@@ -6,14 +6,15 @@ two sides, and the runs must suit the hosts that there are. With hosts of 3, 4 a
     groups     [0 1 2 3 4] [5 6 7] [8 9] [10 11]
     runs       |    5     |   3   |      4      |
 
-A beam search goes along the ranks, and keeps the most promising ways to reach each. A run with a
-pinned rank takes that rank's host.
+A beam search goes along the ranks, and keeps the cheapest ways to reach each. Of equally cheap ones
+it prefers those that use up no size of host early. A run with a pinned rank takes that rank's host.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,19 +26,18 @@ from placer.search.layout.seating import Prefer
 from placer.search.starts.interface import Context, Proposals
 
 _BEAM_WORK = 4_000  # the ways that are kept, over all ranks
-_WIDEST_BEAM = 32
+_NARROWEST_BEAM, _WIDEST_BEAM = 2, 32
 _MOST_RANKS = 16_384  # it runs in Python
 _COST_STEPS = 8  # up to the dearest border. Lesser differences are left to the tie-breakers.
 _ANY_HOST = -1
 
 
 class _Way(NamedTuple):
-    """Hosts for the ranks up to some border. The least is the most promising."""
+    """Hosts for the ranks up to some border."""
 
     cost: int
     empty: int  # devices of those hosts
-    hosts_left: int  # the fewer, the larger they are, and a large one suits any run
-    left: tuple[int, ...]  # how many hosts of each size
+    left: tuple[int, ...]  # how many hosts of each size, from the smallest up
     runs: _Run | None
 
 
@@ -84,22 +84,24 @@ class _Beam:
         unpinned = np.delete(host_sizes, pinned_host[pinned_host != _ANY_HOST])
         sizes, counts = np.unique(unpinned, return_counts=True)
         self._sizes: list[int] = sizes.tolist()
-        self._first = _Way(0, 0, len(unpinned), tuple(counts.tolist()), None)
+        self._first = _Way(0, 0, tuple(counts.tolist()), None)
 
     def best_runs(self) -> list[_Run] | None:
         world_size = len(self._pinned_host)
-        width = min(max(_BEAM_WORK // world_size, 1), _WIDEST_BEAM)
+        width = min(max(_BEAM_WORK // world_size, _NARROWEST_BEAM), _WIDEST_BEAM)
         # For each border, the best way that leaves each set of hosts
         ways: dict[int, dict[tuple[int, ...], _Way]] = defaultdict(dict)
         ways[0][()] = self._first
         for border in range(world_size):
-            for way in sorted(ways.pop(border, {}).values(), key=_promise)[:width]:
+            promise = partial(self._promise, share_ahead=1 - border / world_size)
+            for way in sorted(ways.pop(border, {}).values(), key=promise)[:width]:
                 for end, longer in self._continuations(border, way):
                     rival = ways[end].setdefault(longer.left, longer)
-                    ways[end][longer.left] = min(rival, longer, key=_promise)
+                    if longer.cost < rival.cost:
+                        ways[end][longer.left] = longer
         if not ways[world_size]:
             return None
-        runs, run = [], min(ways[world_size].values(), key=_promise).runs
+        runs, run = [], min(ways[world_size].values(), key=lambda way: (way.cost, way.empty)).runs
         while run:
             runs.append(run)
             run = run.earlier
@@ -127,11 +129,18 @@ class _Beam:
             empty = way.empty + size - length
             if empty <= self._spare:
                 run = _Run(length, size, host, way.runs)
-                yield end, _Way(way.cost + self._costs[end], empty, sum(left), left, run)
+                yield end, _Way(way.cost + self._costs[end], empty, left, run)
 
+    def _promise(self, way: _Way, share_ahead: float) -> tuple[int, list[float]]:
+        """The least is the most promising: its cost, then its shortfalls of hosts, worst first.
 
-def _promise(way: _Way) -> tuple[int, int, int]:
-    return way.cost, way.empty, way.hosts_left
+        With half the ranks ahead, half the hosts of each size or larger should be left.
+        """
+        shortfalls, shortfall = [], 0.0
+        for at_first, left in zip(reversed(self._first.left), reversed(way.left), strict=True):
+            shortfall += at_first * share_ahead - left
+            shortfalls.append(shortfall)
+        return way.cost, sorted(shortfalls, reverse=True)
 
 
 def _seated(runs: list[_Run], hosts: Groups, pinned_hosts: set[int]) -> Ints:

@@ -28,6 +28,7 @@ from placer.search.problem import Problem
 
 # A rank in a chain is in two pairs, and the chain may run both ways.
 _MOST_GROUPS_OF_A_RANK = 4
+_NEGLIGIBLE_SHARE = 0.01  # of the heaviest family's bytes
 
 
 class Axes:
@@ -65,10 +66,19 @@ class Axes:
 
     def as_numbered(self) -> Nesting:
         """The nesting that the ranks' own numbers follow: the smallest stride innermost."""
-        nesting: Nesting = ()
-        for axis in sorted(self._extents, key=self._mean_span):
-            nesting += steps_along(axis, self._extents[axis])
-        return nesting
+        return self._whole_axes(sorted(self._extents, key=self._mean_span))
+
+    def narrow_first(self, most_ranks: int) -> Nesting:
+        """Innermost, the axes with islands of up to `most_ranks`, unless they send very little.
+
+        People number their ranks like this, but a trace may have lost those numbers.
+        """
+
+        def is_outer(axis: int) -> bool:
+            is_negligible = self._heavy[axis].bytes < _NEGLIGIBLE_SHARE * self._heavy[0].bytes
+            return is_negligible or self._single_ranks.joined(axis).sizes.max() > most_ranks
+
+        return self._whole_axes(sorted(sorted(self._extents), key=is_outer))
 
     def greedy(self) -> Nesting:
         """Again and again, the steps that keep the most bytes inside a tile for their size."""
@@ -93,6 +103,9 @@ class Axes:
             if extent > 1:
                 nesting += steps_along(axis, extent)
         return nesting
+
+    def _whole_axes(self, axes: list[int]) -> Nesting:
+        return tuple(step for axis in axes for step in steps_along(axis, self._extents[axis]))
 
     def _tiles(self, nesting: Nesting) -> Tiles:
         if not nesting:

@@ -97,7 +97,10 @@ class _Tiler:
 
     def search(self) -> list[_Tiling]:
         """The different tilings that were tried, the most promising first."""
-        for nesting in dict.fromkeys((self._axes.as_numbered(), self._axes.greedy())):
+        guesses = [self._axes.as_numbered(), self._axes.greedy()]
+        if not self._axes.is_regular:  # it gets too few tries to reach this step by step
+            guesses.append(self._axes.narrow_first(self._seating.largest_domain))
+        for nesting in dict.fromkeys(guesses):
             tiling = self._try(_Recipe(nesting, Style()))
             if Prefer.FAST_GPUS in self._seating.preferences:  # too weighty to be left to chance
                 self._try(_Recipe(nesting, Style(prefer=Prefer.FAST_GPUS)))

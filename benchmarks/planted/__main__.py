@@ -6,7 +6,7 @@ import time
 
 from benchmarks.measure import Table, at_least
 from benchmarks.options import parse_with_names
-from benchmarks.planted.cases import Case
+from benchmarks.planted.cases import LARGE, SMALL, Case
 from benchmarks.planted.jobs import KINDS
 
 TOLERANCE = 1.03
@@ -17,6 +17,7 @@ SEARCH_SEEDS = range(3)
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.planted", description=__doc__)
     parser.add_argument("--cases", type=int, default=25, help="of each kind")
+    parser.add_argument("--large", action="store_true", help="jobs of thousands of ranks")
     options = parse_with_names(parser, list(KINDS), "other cases of each kind")
     numbers = range(options.seed * options.cases, (options.seed + 1) * options.cases)
 
@@ -25,7 +26,7 @@ def main() -> None:
     ratios: dict[str, float] = {}
     for kind in options.names or KINDS:
         start = time.process_time()
-        cases = (Case.made(kind, number) for number in numbers)
+        cases = (Case.made(kind, number, LARGE if options.large else SMALL) for number in numbers)
         of_kind = {case.name: worst_ratio(case) for case in cases}
         seconds = (time.process_time() - start) / len(of_kind) / len(SEARCH_SEEDS)
         matched = f"{sum(ratio <= TOLERANCE for ratio in of_kind.values())} of {len(of_kind)}"

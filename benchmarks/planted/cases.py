@@ -14,7 +14,8 @@ import placer
 from benchmarks.planted.jobs import KINDS, Job
 from placer.mapping import Mapping, Seat
 
-FEWEST_RANKS, MOST_RANKS = 16, 384  # about
+# About the fewest and the most ranks of a job
+SMALL, LARGE = (16, 384), (400, 6000)
 
 Json = dict[str, Any]
 
@@ -45,10 +46,11 @@ class Case:
     options: dict[str, Any]  # of `placer.place`
 
     @classmethod
-    def made(cls, kind: str, number: int) -> "Case":
+    def made(cls, kind: str, number: int, rank_range: tuple[int, int] = SMALL) -> "Case":
         rng = Random(f"{kind} {number}")
         hardware = rng.choice(_HARDWARE)
-        ranks = int(FEWEST_RANKS * (MOST_RANKS / FEWEST_RANKS) ** rng.random())
+        fewest, most = rank_range
+        ranks = int(fewest * (most / fewest) ** rng.random())
         job = KINDS[kind](rng, ranks, hardware.gpus)
         twist = rng.choice(["plain", "plain", "shuffled", "shuffled", "pin", "contiguous", "lost"])
         if twist == "shuffled":

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.planted.__main__ import TOLERANCE
-from benchmarks.planted.cases import Case
+from benchmarks.planted.cases import LARGE, Case
 from benchmarks.planted.jobs import KINDS
 
 
@@ -9,4 +9,16 @@ from benchmarks.planted.jobs import KINDS
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_plan_matches_the_planted_mapping(kind, number):
     case = Case.made(kind, number)
+    assert case.planned_seconds(seed=0) <= case.planted_seconds() * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("kind", "number"),
+    [
+        pytest.param("fleet", 1, id="contiguous replicas must not use up the small hosts"),
+        pytest.param("roles", 29, id="narrow groups of shuffled ranks belong inside hosts"),
+    ],
+)
+def test_the_plan_of_a_large_job_matches_the_planted_mapping(kind, number):
+    case = Case.made(kind, number, LARGE)
     assert case.planned_seconds(seed=0) <= case.planted_seconds() * TOLERANCE

@@ -16,6 +16,7 @@ def test_the_plan_matches_the_planted_mapping(kind, number):
     ("kind", "number"),
     [
         pytest.param("fleet", 1, id="contiguous replicas must not use up the small hosts"),
+        pytest.param("communities", 114, id="racks must end between communities"),
         pytest.param("roles", 29, id="narrow groups of shuffled ranks belong inside hosts"),
     ],
 )

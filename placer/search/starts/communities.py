@@ -7,7 +7,8 @@ Ranks grow into blocks that fit a host, those into blocks that fit a domain, and
     leaves     [0 3 8   7 9] [2 5   1 4 6]
 
 Unlike a split from the top, this needs no parts of exact sizes, and so cuts no community to get
-them. Which block goes to which host is left to bin packing.
+them. Which block goes to which host is left to bin packing. NVLink racks can also take the row in
+runs, which end where it is weakest.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ from placer.core.arrays import Ints, ints, offsets, pair_labels, summed
 from placer.search.effort import CHEAP_GRAPH
 from placer.search.layout.arcs import Arcs
 from placer.search.layout.growing import Grower
-from placer.search.layout.seating import Prefer
+from placer.search.layout.runs import in_runs
+from placer.search.layout.seating import Prefer, Seating
 from placer.search.problem import Problem
 from placer.search.starts.interface import Context, Proposals
 
@@ -32,28 +34,43 @@ _FAVOUR = 16  # how many times the heaviest phase's bytes a favoured one counts 
 class _Hierarchy(NamedTuple):
     row: Ints  # all ranks, with each block's together
     divisions: list[Ints]  # each rank's block, for each size in turn
+    sizes: list[int]  # the largest that a block of each division may be
 
 
 def propose(context: Context) -> Proposals:
     problem, seating = context.problem, context.seating
     if not context.is_for_graphs:
         return Proposals([])
-    placements = {}
-    for arcs, sizes in _variants(problem):
-        row, divisions = _grown(arcs, problem.traffic.world_size, sizes)
+    world_size = problem.traffic.world_size
+    hierarchies = [_grown(arcs, world_size, sizes) for arcs, sizes in _variants(problem)]
+    placements = [*_shelved(hierarchies, seating), *_in_racks(hierarchies[0], context)]
+    different = {device_of.tobytes(): device_of for device_of in placements}
+    return Proposals([problem.score(device_of) for device_of in different.values()])
+
+
+def _shelved(hierarchies: list[_Hierarchy], seating: Seating) -> Iterator[Ints]:
+    for row, divisions, sizes in hierarchies:
         in_domain = [
             division
             for division, size in zip(divisions, sizes, strict=True)
             if size <= seating.largest_domain
         ]
         for prefer in seating.preferences or [Prefer.WHOLE_TILES]:
-            device_of = seating.shelves(prefer).seat(row, reversed(in_domain))
-            placements[device_of.tobytes()] = device_of
-    return Proposals([problem.score(device_of) for device_of in placements.values()])
+            yield seating.shelves(prefer).seat(row, reversed(in_domain))
+
+
+def _in_racks(hierarchy: _Hierarchy, context: Context) -> Iterator[Ints]:
+    problem, seating = context.problem, context.seating
+    has_racks = seating.largest_domain > hierarchy.sizes[0]
+    if has_racks and not context.axes.is_regular:  # tiling suits meshes better
+        racks = seating.nodes_in_order(problem.tree.domain, Prefer.WHOLE_TILES)
+        device_of = in_runs(problem, hierarchy.row, hierarchy.divisions[0], racks)
+        if device_of is not None:
+            yield device_of
 
 
 def _variants(problem: Problem) -> Iterator[tuple[Arcs, list[int]]]:
-    """Graphs to grow blocks in, each with the blocks' largest sizes."""
+    """Graphs to grow blocks in, each with the blocks' largest sizes. The plain one is first."""
     traffic, tree = problem.traffic, problem.tree
     arcs = Arcs.of(traffic.edges)
     sizes = sorted({int(np.bincount(tier).max()) for tier in (tree.host, tree.domain, *tree.tiers)})
@@ -84,7 +101,7 @@ def _grown(arcs: Arcs, world_size: int, sizes: list[int]) -> _Hierarchy:
         vertex_of_rank = block[vertex_of_rank]
         divisions.append(vertex_of_rank)
         arcs = Arcs(block[arcs.source], block[arcs.target], arcs.weight)
-    return _Hierarchy(np.lexsort(places), divisions)
+    return _Hierarchy(np.lexsort(places), divisions, sizes)
 
 
 def _merged(arcs: Arcs) -> Arcs:
